@@ -1,0 +1,11 @@
+//! `vpnw`: guard a command, verify a ledger, ask where data went.
+
+mod commands;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    commands::Cli::parse().run()
+}

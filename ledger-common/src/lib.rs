@@ -1,0 +1,2 @@
+//! Records shared by the probes and the recorder.
+#![no_std]
