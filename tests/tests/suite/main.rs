@@ -1,0 +1,4 @@
+//! Black-box tests of the built programs, one module for each topic.
+//!
+//! `cargo xtask vm` runs the modules that `xtask/src/vm/suite.rs` lists again on other kernels. A test
+//! marked `#[ignore = "VM only"]` runs there alone.
