@@ -1,0 +1,66 @@
+//! Installs the tools that only development needs, and says so when it does.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, as_root, cache, command};
+
+/// A Debian package, and a file that shows it is installed.
+pub type Package = (&'static str, &'static str);
+
+/// What the tests run on this machine.
+pub const FOR_TESTS: &[Package] = &[
+    ("bpftool", "/usr/sbin/bpftool"),
+    ("busybox-static", "/usr/share/doc/busybox-static"),
+    ("chromium", "/usr/bin/chromium"),
+    ("curl", "/usr/bin/curl"),
+    ("dnsutils", "/usr/bin/dig"),
+    ("git", "/usr/bin/git"),
+    ("iproute2", "/usr/bin/ip"),
+    ("iputils-ping", "/usr/bin/ping"),
+    ("nodejs", "/usr/bin/node"),
+    ("openssl", "/usr/bin/openssl"),
+    ("python3", "/usr/bin/python3"),
+    ("python3-requests", "/usr/lib/python3/dist-packages/requests"),
+    ("sudo", "/usr/bin/sudo"),
+];
+
+pub const FOR_VM: &[Package] = &[
+    ("e2fsprogs", "/usr/sbin/mkfs.ext4"),
+    ("mmdebstrap", "/usr/bin/mmdebstrap"),
+    ("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
+];
+
+pub const FOR_EXAMPLES: &[Package] = &[("python3", "/usr/bin/python3")];
+
+const PYTHON_CHECKERS: [&str; 2] = ["mypy==2.5.0", "ruff==0.17.8"];
+
+pub fn install(packages: &[Package]) -> Result<()> {
+    let missing: Vec<_> =
+        packages.iter().filter(|(_, file)| !Path::new(file).exists()).map(|(name, _)| *name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    eprintln!("installing with apt-get, for development only: {names}");
+    let apt_get = |args: &[&str]| {
+        as_root("env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args).run()
+    };
+    apt_get(&["update"])
+        .and_then(|()| apt_get(&[&["install", "--yes", "--no-install-recommends"], &missing[..]].concat()))
+        .with_context(|| format!("install these Debian packages, or your system's equals: {names}"))
+}
+
+/// The folder that holds `ruff` and `mypy`.
+pub fn python_checkers() -> Result<PathBuf> {
+    let environment = cache()?.join(PYTHON_CHECKERS.join("-").replace("==", "-"));
+    let programs = environment.join("bin");
+    if !["ruff", "mypy"].iter().all(|name| programs.join(name).exists()) {
+        install(&[("python3-venv", "/usr/share/doc/python3-venv")])?;
+        eprintln!("installing {} in {}", PYTHON_CHECKERS.join(" and "), environment.display());
+        command("/usr/bin/python3").args(["-m", "venv"]).arg(&environment).run()?;
+        command(programs.join("pip")).args(["install", "--quiet"]).args(PYTHON_CHECKERS).run()?;
+    }
+    Ok(programs)
+}
