@@ -1,1 +1,3 @@
 //! Sealed ledgers.
+
+pub mod redact;
