@@ -1,3 +1,26 @@
-//! Sealed ledgers.
+//! Sealed ledgers: [`store`] writes them, [`read`] checks and reads them, and [`layout`] knows where they are.
 
+mod book;
+pub mod chain;
+mod event;
+mod folder;
+pub mod guard_protocol;
+mod id;
+pub mod key;
+pub mod keyring;
+pub mod layout;
+pub mod line;
+pub mod read;
 pub mod redact;
+pub mod store;
+mod text;
+mod time;
+
+pub use chain::Hash;
+pub use event::{Event, EventRef, Gap, GapCause, Totals};
+pub use id::{ParseError, Position, RunId};
+pub use key::PublicKey;
+pub use read::verify_chain;
+pub use store::{LeaseHeldError, LedgerStore};
+pub use text::printable;
+pub use time::Timestamp;

@@ -1,0 +1,187 @@
+//! Where things are kept, and what a `PATH` argument means.
+//!
+//! ```text
+//! /var/lib/vpnw/            or $VPNW_STATE_DIR
+//!   keys/machine.key        root alone
+//!   machine.pub, trusted/   anyone may read
+//!   books/NAME/             a cgroup's book
+//!   runs/RUN.ledger         one run of `vpnw guard`
+//! ~/.local/state/vpnw/ledger/RUN.ledger   links to this user's runs
+//! ~/.config/vpnw/                         this user's own keyring
+//! ```
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{env, io};
+
+use crate::RunId;
+use crate::book::{ARCHIVE_SUFFIX, SEGMENT_SUFFIX};
+use crate::folder::{Access, os};
+use crate::keyring::Keyring;
+
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/vpnw";
+pub const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResolveError {
+    #[error("no ledger or book at {path}, and no recorded cgroup or run of that name in {state}")]
+    Unknown { path: PathBuf, state: PathBuf },
+    #[error(
+        "no run that you may read is recorded in {0}; name a ledger, or make one with `vpnw guard -- CMD`"
+    )]
+    NoRuns(PathBuf),
+}
+
+fn path_from_env(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn user_dir(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let given = path_from_env(variable).filter(|path| path.is_absolute());
+    Some(given.or_else(|| Some(env::home_dir()?.join(in_home)))?.join("vpnw"))
+}
+
+pub fn state_dir() -> PathBuf {
+    path_from_env("VPNW_STATE_DIR").unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+}
+
+/// Where sockets are kept.
+pub fn runtime_dir() -> PathBuf {
+    path_from_env("VPNW_RUNTIME_DIR").unwrap_or_else(|| "/run/vpnw".into())
+}
+
+/// Where `guard` links to this user's runs.
+pub fn user_links_dir() -> Option<PathBuf> {
+    Some(user_dir("XDG_STATE_HOME", ".local/state")?.join("ledger"))
+}
+
+pub fn user_keyring() -> Option<Keyring> {
+    user_dir("XDG_CONFIG_HOME", ".config").map(Keyring::new)
+}
+
+/// The trace of a ledger file or a book, unless another was asked for.
+pub fn default_trace(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("trace.jsonl") } else { path.with_extension("trace.jsonl") }
+}
+
+/// Finds what `argument` names in this machine's state. See [`State::resolve`].
+pub fn resolve(argument: Option<&Path>) -> Result<PathBuf, ResolveError> {
+    State::from_env().resolve(argument)
+}
+
+/// A state folder.
+#[derive(Clone, Debug)]
+pub struct State {
+    dir: PathBuf,
+}
+
+impl State {
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into() }
+    }
+
+    pub fn from_env() -> Self {
+        Self::new(state_dir())
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn keyring(&self) -> Keyring {
+        Keyring::new(&self.dir)
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.dir.join("runs")
+    }
+
+    /// Makes [`Self::runs`] if need be. Anyone may list it; each ledger has its own readers.
+    pub fn make_runs(&self) -> io::Result<()> {
+        os::make_dir(&self.runs(), Access::PUBLIC)
+    }
+
+    pub fn run(&self, run: &RunId) -> PathBuf {
+        self.runs().join(format!("{run}{SEGMENT_SUFFIX}"))
+    }
+
+    fn books(&self) -> PathBuf {
+        self.dir.join("books")
+    }
+
+    /// The default book of a cgroup. Its name is the cgroup's path with `+` for `/`.
+    pub fn book(&self, cgroup: &str) -> PathBuf {
+        let below_mount =
+            CGROUP_MOUNTS.iter().find_map(|mount| cgroup.strip_prefix(mount)?.strip_prefix('/'));
+        let parts = below_mount.unwrap_or(cgroup).split('/').filter(|part| !matches!(*part, "" | "."));
+        let escape = |part: &str| part.replace('%', "%25").replace('+', "%2B").replace("..", ".%2E");
+        self.books().join(parts.map(escape).collect::<Vec<_>>().join("+"))
+    }
+
+    /// A ledger file or book as it stands, else a cgroup's book or a run by its id; with no argument, the latest run.
+    pub fn resolve(&self, argument: Option<&Path>) -> Result<PathBuf, ResolveError> {
+        let Some(path) = argument else {
+            return self.latest().ok_or_else(|| ResolveError::NoRuns(self.dir.clone()));
+        };
+        // What may exist but cannot be seen is passed on, so that reading it names the real cause.
+        let may_exist = |path: &Path| path.try_exists().unwrap_or(true);
+        if may_exist(path) && !path.starts_with(CGROUP_MOUNTS[1]) {
+            return Ok(path.to_owned());
+        }
+        let name = path.to_string_lossy();
+        let run = name.parse().ok().map(|run| self.run(&run));
+        [Some(self.book(&name)), run, self.only_book_ending_in(&name)]
+            .into_iter()
+            .flatten()
+            .find(|candidate| *candidate != self.books() && may_exist(candidate))
+            .ok_or_else(|| ResolveError::Unknown { path: path.to_owned(), state: self.dir.clone() })
+    }
+
+    /// A unit's book may be named for its whole path.
+    fn only_book_ending_in(&self, unit: &str) -> Option<PathBuf> {
+        let ending = format!("+{unit}");
+        let mut books = children(&self.books()).filter(|book| book.to_string_lossy().ends_with(&ending));
+        books.next().filter(|_| books.next().is_none())
+    }
+
+    /// The readable ledger or book whose newest run began last. A book that is merely busy does not win.
+    fn latest(&self) -> Option<PathBuf> {
+        let ledgers =
+            [Some(self.runs()), user_links_dir()].into_iter().flatten().flat_map(|dir| ledgers_in(&dir));
+        let books =
+            children(&self.books()).filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
+        ledgers.filter_map(|path| Some((began(&path)?, path))).chain(books).max().map(|(_, path)| path)
+    }
+}
+
+fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    os::list(dir).unwrap_or_default().into_iter().map(|name| dir.join(name)).collect::<Vec<_>>().into_iter()
+}
+
+fn ledgers_in(dir: &Path) -> Vec<PathBuf> {
+    let is_ledger = |path: &PathBuf| {
+        [SEGMENT_SUFFIX, ARCHIVE_SUFFIX].iter().any(|suffix| path.to_string_lossy().ends_with(suffix))
+    };
+    children(dir).filter(is_ledger).collect()
+}
+
+fn began(ledger: &Path) -> Option<SystemTime> {
+    let metadata = File::open(ledger).ok()?.metadata().ok()?;
+    metadata.created().or_else(|_| metadata.modified()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_cgroup_share_a_book_and_different_cgroups_do_not() {
+        let state = State::new("/s");
+        for spelling in ["a/b", "/a/b/", "/sys/fs/cgroup/a/b", "/sys/fs/cgroup/unified/a//b"] {
+            assert_eq!(state.book(spelling), Path::new("/s/books/a+b"));
+        }
+        assert_eq!(state.book("a+b"), Path::new("/s/books/a%2Bb"));
+        assert_eq!(state.book(".."), Path::new("/s/books/.%2E"));
+    }
+}

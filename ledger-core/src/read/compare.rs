@@ -1,0 +1,272 @@
+//! Compares ledgers with their traces.
+//!
+//! A trace may lack lines, since it rotates and its writes may fail. What it has of a run must be in the
+//! ledger, in order.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Take};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::ReadError;
+use super::batch::{Batch, Checked};
+use super::diagnose::Fault;
+use super::state::State;
+use crate::book::{Opening, Place};
+use crate::event::{CHECKPOINT_COPY, EventRef, RUN_START};
+use crate::key::Signature;
+use crate::line::LINE_BYTES_MAX;
+use crate::{Hash, RunId};
+
+const RUNS_MAX: usize = 50_000;
+
+/// The lines of a trace, without their ends and byte-order marks.
+struct Lines {
+    reader: Take<BufReader<File>>,
+    buffer: Vec<u8>,
+}
+
+impl Lines {
+    fn new(mut file: File, range: Range<u64>) -> io::Result<Self> {
+        file.seek(SeekFrom::Start(range.start))?;
+        let reader = BufReader::with_capacity(64 << 10, file).take(range.end - range.start);
+        Ok(Self { reader, buffer: Vec::new() })
+    }
+
+    /// Moves on, and says whether there was another line. One too long for an event reads as empty.
+    fn advance(&mut self) -> io::Result<bool> {
+        let most = LINE_BYTES_MAX + 8;
+        self.buffer.clear();
+        let read = self.reader.by_ref().take(most as u64).read_until(b'\n', &mut self.buffer)?;
+        if read == most && !self.buffer.ends_with(b"\n") {
+            self.buffer.clear();
+            self.reader.skip_until(b'\n')?;
+        }
+        Ok(read > 0)
+    }
+
+    fn current(&self) -> &[u8] {
+        self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer).trim_ascii()
+    }
+}
+
+/// A trace file as long as it was when it was opened, which is before the ledger is looked at.
+pub(super) struct TraceFile {
+    pub path: PathBuf,
+    /// Whether the user gave it by name, so that it may vouch.
+    pub named: bool,
+    /// Kept for a file that may be renamed. The older files of a trace keep their names, and can be many.
+    file: Option<File>,
+    bytes: u64,
+    /// Where each run's lines lie, so that a book does not read all the trace for each segment.
+    runs: Option<HashMap<RunId, Range<u64>>>,
+    /// The segments whose `run.start` it shows.
+    pub segments: Vec<(RunId, Place)>,
+}
+
+impl TraceFile {
+    pub fn open(path: &Path, named: bool) -> io::Result<Self> {
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("a trace must be a regular file; save it to one first"));
+        }
+        let file = File::open(path)?;
+        let bytes = file.metadata()?.len();
+        Ok(Self { path: path.to_owned(), named, file: Some(file), bytes, runs: None, segments: Vec::new() })
+    }
+
+    pub fn release(&mut self) {
+        self.file = None;
+    }
+
+    fn lines(&self, range: Range<u64>) -> io::Result<Lines> {
+        Lines::new(self.file.as_ref().map_or_else(|| File::open(&self.path), File::try_clone)?, range)
+    }
+
+    pub fn index(&mut self) -> io::Result<()> {
+        let mut runs = HashMap::<RunId, Range<u64>>::new();
+        let mut lines = self.lines(0..self.bytes)?;
+        let (mut end, mut stretch) = (0, None::<(RunId, Range<u64>)>);
+        let mut close = |stretch: Option<(RunId, Range<u64>)>| {
+            if let Some((run, range)) = stretch {
+                runs.entry(run).or_insert(range.clone()).end = range.end;
+            }
+            if runs.len() > RUNS_MAX {
+                Err(io::Error::other("it holds too many runs; split it"))
+            } else {
+                Ok(())
+            }
+        };
+        while lines.advance()? {
+            let start = std::mem::replace(&mut end, self.bytes - lines.reader.limit());
+            let Ok(text) = str::from_utf8(lines.current()) else { continue };
+            let skimmed = EventRef::skim(text).map(|(event, run)| (event, run.into()));
+            let Some((event, run)) = skimmed.or_else(|| EventRef::parse(text)) else { continue };
+            match &mut stretch {
+                Some((current, range)) if current.as_bytes() == run.as_bytes() => range.end = end,
+                _ => close(std::mem::replace(&mut stretch, run.parse().ok().map(|run| (run, start..end))))?,
+            }
+            if event.kind == RUN_START
+                && self.segments.len() < RUNS_MAX
+                && let Ok(Opening { book: Some(place), .. }) = serde_json::from_str(event.fields)
+            {
+                self.segments.extend(run.parse().ok().map(|run| (run, place)));
+            }
+        }
+        close(stretch)?;
+        self.runs = Some(runs);
+        Ok(())
+    }
+
+    /// `None` if the file is known to hold nothing of `run`, or has been rotated away.
+    pub fn compare(&self, run: &RunId) -> Result<Option<Comparison<'_>>, ReadError> {
+        let range = self.runs.as_ref().map_or(Some(0..self.bytes), |runs| runs.get(run).cloned());
+        match range.map(|range| self.lines(range)).transpose() {
+            Ok(lines) => Ok(lines.map(|lines| Comparison::new(self, *run, lines))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(ReadError::at(&self.path)(error)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Copy {
+    cp: u64,
+    n: u64,
+    h: Hash,
+    sig: Option<Signature>,
+    #[serde(default)]
+    end: bool,
+}
+
+/// The trace's first line that the ledger has not yet matched.
+enum Next {
+    Unread,
+    Event(Value),
+    Copy(Copy),
+    End,
+}
+
+/// One trace being compared with one ledger.
+pub(super) struct Comparison<'a> {
+    pub trace: &'a TraceFile,
+    run: RunId,
+    lines: Lines,
+    next: Next,
+    /// The first event of the ledger that the trace lacks, since the two last agreed.
+    parted_at: Option<u64>,
+    /// The last checkpoint that both have.
+    agreed: Option<Copy>,
+    signature_due: Option<Signature>,
+    trouble: Option<io::Result<Fault>>,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(trace: &'a TraceFile, run: RunId, lines: Lines) -> Self {
+        Self {
+            trace,
+            run,
+            lines,
+            next: Next::Unread,
+            parted_at: None,
+            agreed: None,
+            signature_due: None,
+            trouble: None,
+        }
+    }
+
+    pub fn feed(&mut self, batch: &Batch) {
+        if self.trouble.is_none() {
+            self.trouble = batch.lines().find_map(|(at, line)| self.step(at, &line).transpose());
+        }
+    }
+
+    /// Reads up to the next line of this run. Returns true, with that line used up, if it is exactly `expected`.
+    fn look(&mut self, expected: Option<&str>) -> io::Result<bool> {
+        while matches!(self.next, Next::Unread) {
+            if !self.lines.advance()? {
+                self.next = Next::End;
+            } else if Some(self.lines.current()) == expected.map(str::as_bytes) {
+                return Ok(true);
+            } else if let Ok(value) = serde_json::from_slice::<Value>(self.lines.current())
+                && value["run"] == self.run.as_str()
+            {
+                self.next = match value["type"] == CHECKPOINT_COPY {
+                    true => Copy::deserialize(&value["fields"]).map_or(Next::Unread, Next::Copy),
+                    false => Next::Event(value),
+                };
+            }
+        }
+        Ok(false)
+    }
+
+    fn step(&mut self, at: u64, line: &Checked<'_>) -> io::Result<Option<Fault>> {
+        let trace = self.trace.path.display();
+        let differs = |at: u64, what: &str| Ok(Some(Fault::changed(at, format!("{what} the trace {trace}"))));
+        match line {
+            Checked::Entry(_) if self.agreed.is_some_and(|copy| copy.end) => {
+                return differs(at, "this entry was added after the run ended, according to");
+            }
+            Checked::Entry(entry) => {
+                let Some(event) = entry.event() else { return Ok(None) };
+                let respelled = |value: &Value| {
+                    value["ts"].as_str().unwrap_or("") == event.ts
+                        && serde_json::from_str::<Value>(event.json).is_ok_and(|ours| ours == *value)
+                };
+                if self.look(Some(event.json))?
+                    || matches!(&self.next, Next::Event(value) if respelled(value))
+                {
+                    (self.next, self.parted_at) = (Next::Unread, None);
+                } else {
+                    self.parted_at.get_or_insert(at);
+                }
+            }
+            Checked::Seal(seal) if !seal.end => {
+                self.look(None)?;
+                if let Next::Copy(copy) = self.next
+                    && copy.cp == seal.cp
+                {
+                    if (copy.n, copy.h) != (seal.n, seal.h) {
+                        return differs(
+                            self.parted_at.unwrap_or(at),
+                            "the chain was rewritten: it differs here from",
+                        );
+                    }
+                    (self.next, self.parted_at, self.agreed) = (Next::Unread, None, Some(copy));
+                    self.signature_due = copy.sig;
+                }
+            }
+            Checked::Signature(signature)
+                if self.signature_due.take().is_some_and(|copied| copied != *signature) =>
+            {
+                return differs(at, "this signature differs from its copy in");
+            }
+            Checked::Seal(_) | Checked::Signature(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// Gives the mismatch, or else whether the trace vouches for the ledger: for all of a finished one,
+    /// and for a live one up to some checkpoint.
+    pub fn finish(mut self, state: &State) -> Result<Result<bool, Fault>, ReadError> {
+        let trouble = self.trouble.take().or_else(|| self.look(None).err().map(Err));
+        if let Some(trouble) = trouble {
+            return trouble.map(Err).map_err(ReadError::at(&self.trace.path));
+        }
+        let (trace, left_over) = (self.trace.path.display(), !matches!(self.next, Next::End));
+        if let Some(at) = self.parted_at.filter(|_| left_over) {
+            return Ok(Err(Fault::changed(
+                at,
+                format!("the chain was rewritten: it differs here from the trace {trace}"),
+            )));
+        }
+        if left_over || self.agreed.is_some_and(|copy| copy.end) && !state.has_end_line() {
+            let what = format!("the end was cut off: the trace {trace} shows more than the ledger holds");
+            return Ok(Err(Fault::changed(state.lines, what)));
+        }
+        Ok(Ok(self.agreed.is_some_and(|copy| copy.cp == state.checkpoints || !state.has_end_line())))
+    }
+}

@@ -1,0 +1,176 @@
+//! The reader: one streaming, verifying pass over a ledger or a book.
+//!
+//! Entries reach the caller as their links are checked. Whether anything vouches for them is known only at
+//! the end, so an answer drawn from them must be given together with the [`Report`].
+
+mod batch;
+mod compare;
+mod diagnose;
+mod follow;
+mod pass;
+mod report;
+pub(crate) mod scan;
+pub(crate) mod source;
+mod state;
+mod trust;
+mod walk;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+pub use self::batch::{Batch, Body, Entry};
+pub use self::follow::{FollowError, Follower, Progress, Start};
+use self::pass::{After, Pass};
+pub use self::report::{GapAt, LISTED_MAX, Live, LostAt, Problem, Report, Segments, Torn, Verdict};
+use self::source::Source;
+pub use crate::book::Removal;
+pub use crate::event::{EventRef, Gap, GapCause};
+use crate::folder::Folder;
+use crate::folder::os::{self, OsFolder};
+use crate::keyring::{KeyError, Keyring};
+use crate::{Hash, PublicKey, Timestamp, layout};
+
+/// Why nothing can be said either way.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("{path}: {cause}{}", os::remedy(cause))]
+    Io { path: PathBuf, cause: io::Error },
+    #[error(
+        "{path} is not a ledger: it does not start with a ledger's header; give a .ledger file or a book"
+    )]
+    NotALedger { path: PathBuf },
+    #[error("{path} has format version {version}, which is newer than this program; upgrade vpnw")]
+    Newer { path: PathBuf, version: u64 },
+    #[error("{path} holds no segments (*.ledger); give a ledger file or a book")]
+    EmptyBook { path: PathBuf },
+    #[error("{path} holds single ledgers and is not a book; give one of them")]
+    NotABook { path: PathBuf },
+    #[error("the last segment of {path} cannot be opened, or keeps being replaced; look at the folder")]
+    Unsettled { path: PathBuf },
+}
+
+impl ReadError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        move |cause| Self::Io { path, cause }
+    }
+}
+
+/// What to check a ledger against. The default trusts nothing and compares nothing.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Keys whose signatures vouch.
+    pub trusted: Vec<PublicKey>,
+    /// If not empty, one of these keys is demanded, and `trusted` is not used.
+    pub keys: Vec<PublicKey>,
+    /// The last hash, as it was kept elsewhere.
+    pub head: Option<Hash>,
+    /// Traces to compare, which may vouch.
+    pub traces: Vec<PathBuf>,
+    /// Also compare the trace in its default place, which never vouches. Not done with a time range.
+    pub default_trace: bool,
+    /// The chain alone is enough: the report does not ask for something to vouch.
+    pub unsigned: bool,
+    /// Of a book's segments with no event or gap in this range, only the openings are checked.
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Why some keys that should be in `trusted` are not. The report repeats these.
+    pub notes: Vec<String>,
+}
+
+impl ReadOptions {
+    /// Trusts this machine's and this user's public keys, and compares the default trace.
+    pub fn local() -> Self {
+        let mut options = Self { default_trace: true, ..Self::default() };
+        for keyring in [Some(layout::State::from_env().keyring()), layout::user_keyring()].iter().flatten() {
+            options.trust(keyring);
+        }
+        options
+    }
+
+    fn trust(&mut self, keyring: &Keyring) {
+        let others = keyring.trusted().map(|named| named.into_iter().map(|(_, key)| key).collect());
+        for keys in [keyring.public_keys(), others] {
+            let note = |error: KeyError| self.notes.push(error.to_string());
+            self.trusted.extend(keys.map_err(note).unwrap_or_default());
+        }
+    }
+}
+
+/// Checks a ledger file or a book.
+pub fn verify(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Report, ReadError> {
+    read_batches(path, options, |_| (), |_, ()| ControlFlow::Continue(()))
+}
+
+/// Where a chain first breaks, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Break {
+    pub verdict: Verdict,
+    /// The first entry of `problem.file` that is bad or missing, if the problem lies in one file's lines.
+    pub n: Option<u64>,
+    pub problem: Problem,
+}
+
+/// Checks chain, signatures and joins alone, without asking who vouches. Gives the number of entries.
+pub fn verify_chain(path: impl AsRef<Path>) -> Result<Result<u64, Break>, ReadError> {
+    let Report { verdict, entries, problems, .. } = verify(path, &ReadOptions::default())?;
+    let Some(problem) = problems.into_iter().next() else { return Ok(Ok(entries)) };
+    let good =
+        problem.line.map(|_| verify(&problem.file, &ReadOptions::default()).map_or(0, |file| file.entries));
+    Ok(Err(Break { verdict, n: good.map(|good| good + 1), problem }))
+}
+
+/// Checks a ledger file or a book, and gives `sink` each good entry in order.
+pub fn read(
+    path: impl AsRef<Path>,
+    options: &ReadOptions,
+    mut sink: impl FnMut(Entry<'_>) -> ControlFlow<()>,
+) -> Result<Report, ReadError> {
+    read_batches(path, options, |_| (), |batch, ()| batch.entries().try_for_each(&mut sink))
+}
+
+/// Like [`read`], but `map` works on each batch on the threads that check, and `fold` gets the results in order.
+/// `map` may see batches that lie past a fault. Those never reach `fold`.
+pub fn read_batches<T: Send>(
+    path: impl AsRef<Path>,
+    options: &ReadOptions,
+    map: impl Fn(&Batch) -> T + Sync,
+    mut fold: impl FnMut(&Batch, T) -> ControlFlow<()>,
+) -> Result<Report, ReadError> {
+    let path = path.as_ref();
+    let mut pass = Pass::new(path, options, &map, &mut fold);
+    pass.report.notes.clone_from(&options.notes);
+    if path.is_dir() {
+        return read_book(&OsFolder::for_reading(path), pass);
+    }
+    pass.open_traces(false)?;
+    pass.file(open_file(path)?, After::Nothing)?;
+    Ok(pass.finish())
+}
+
+fn read_book<T: Send>(folder: &dyn Folder, mut pass: Pass<'_, T>) -> Result<Report, ReadError> {
+    pass.open_traces(true)?;
+    walk::book(folder, &mut pass)?;
+    Ok(pass.finish())
+}
+
+/// Reads a book that is not on the real file system.
+#[cfg(test)]
+pub(crate) fn read_folder(
+    folder: &dyn Folder,
+    options: &ReadOptions,
+    mut sink: impl FnMut(Entry<'_>),
+) -> Result<Report, ReadError> {
+    let mut fold = |batch: &Batch, ()| {
+        batch.entries().for_each(&mut sink);
+        ControlFlow::Continue(())
+    };
+    read_book(folder, Pass::new(folder.path(), options, &|_| (), &mut fold))
+}
+
+/// A segment's path still works once it is archived.
+fn open_file(path: &Path) -> Result<Source, ReadError> {
+    let open = |(dir, name)| Source::open_segment(&OsFolder::for_reading(dir), name);
+    os::split(path).and_then(open).map_err(ReadError::at(path))
+}

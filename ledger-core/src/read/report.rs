@@ -1,0 +1,246 @@
+//! What a pass found, and the words for it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Serialize, Serializer};
+
+use super::diagnose::Fault;
+use crate::book::Removal;
+use crate::event::Gap;
+use crate::text::counted;
+use crate::{Hash, Position, PublicKey, RunId, Timestamp, printable};
+
+/// Each list of a report stops here. Its count goes on.
+pub const LISTED_MAX: usize = 1000;
+
+pub(super) fn list<T>(items: &mut Vec<T>, item: T) {
+    if items.len() < LISTED_MAX {
+        items.push(item);
+    }
+}
+
+/// In rising order of gravity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    #[default]
+    Intact,
+    CutShort,
+    Changed,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Intact => "intact",
+            Self::CutShort => "cut short",
+            Self::Changed => "CHANGED",
+        })
+    }
+}
+
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    #[serde(serialize_with = "lossy")]
+    pub file: PathBuf,
+    pub line: Option<u64>,
+    pub what: String,
+}
+
+impl Problem {
+    pub(super) fn new(file: &Path, fault: Fault) -> Self {
+        Self { file: file.to_owned(), line: fault.line, what: fault.what }
+    }
+}
+
+/// `FILE:LINE: what happened`, safe for a terminal.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        f.write_str(&printable(&format!("{}{line}: {}", self.file.display(), self.what)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct GapAt {
+    pub at: Position,
+    #[serde(flatten)]
+    pub gap: Gap,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LostAt {
+    pub at: Position,
+    pub count: u64,
+}
+
+/// A segment that a crash or failed write cut off, as the next segment records it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Torn {
+    /// Its last good entry.
+    pub after: Position,
+    /// Bytes past that, which are kept and not checked.
+    pub unverified_bytes: u64,
+}
+
+/// How far a file that is still being written is sealed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Live {
+    pub run: RunId,
+    pub checkpoint: u64,
+    pub unsigned_entries: u64,
+    pub unsigned_bytes: u64,
+}
+
+/// The segments of a book that are there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Segments {
+    pub first: u64,
+    pub last: u64,
+    /// When the first and the last began.
+    pub first_began: Option<Timestamp>,
+    pub last_began: Option<Timestamp>,
+    /// How many were read whole and found intact.
+    pub intact: u64,
+    /// How many lie outside the time asked for, so that only their openings were checked.
+    pub skipped: u64,
+    /// They were copied off from a book that has earlier ones.
+    pub excerpt: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    /// The ledger or book.
+    #[serde(serialize_with = "lossy")]
+    pub path: PathBuf,
+    /// Why it is not intact. The first one gave the verdict.
+    pub problems: Vec<Problem>,
+    /// Intact, with nothing lost, no gap, no torn segment and no part left elsewhere.
+    pub complete: bool,
+    pub entries: u64,
+    /// The events that lost marks stand for.
+    pub lost: u64,
+    pub lost_marks: Vec<LostAt>,
+    pub gaps: Vec<GapAt>,
+    pub gap_count: u64,
+    pub torn: Vec<Torn>,
+    pub removed: Option<Removal>,
+    /// What the recorder said that it could not see.
+    pub unseen: Vec<String>,
+    /// `key KEY`, `head` or `trace FILE`. Empty unless the verdict is intact.
+    pub vouched_by: Vec<String>,
+    /// The key of the last header read, trusted or not.
+    pub key: Option<PublicKey>,
+    /// The last hash, if the ledger or the book's last segment has ended.
+    pub head: Option<Hash>,
+    pub live: Option<Live>,
+    /// `None` for a single ledger.
+    pub segments: Option<Segments>,
+    /// What else a reader should know.
+    pub notes: Vec<String>,
+    /// The caller ended the pass early, so the verdict covers only what was read.
+    #[serde(skip)]
+    pub stopped: bool,
+    /// See [`super::ReadOptions::unsigned`].
+    #[serde(skip)]
+    pub(super) needs_no_voucher: bool,
+}
+
+impl Report {
+    pub(super) fn add(&mut self, file: &Path, fault: Fault) {
+        if fault.verdict > self.verdict {
+            self.verdict = fault.verdict;
+            self.problems.insert(0, Problem::new(file, fault));
+        } else {
+            list(&mut self.problems, Problem::new(file, fault));
+        }
+    }
+
+    fn unvouched(&self) -> bool {
+        self.vouched_by.is_empty() && !self.needs_no_voucher
+    }
+
+    /// 0 if intact, 3 if intact with nothing to vouch for it, else 1.
+    pub fn exit_code(&self) -> u8 {
+        match self.verdict {
+            Verdict::Intact if self.unvouched() => 3,
+            Verdict::Intact => 0,
+            Verdict::CutShort | Verdict::Changed => 1,
+        }
+    }
+
+    /// One line that starts with the verdict, safe for a terminal.
+    pub fn headline(&self) -> String {
+        if let Some(problem) = self.problems.first() {
+            return format!("{}: {problem}", self.verdict);
+        }
+        let mut line = self.verdict.to_string();
+        if let Some(live) = &self.live {
+            line += &format!(" so far, up to checkpoint {} of {}", live.checkpoint, live.run);
+        }
+        if self.unvouched() {
+            line += ", but nothing outside this file vouches for it";
+        }
+        line += &format!(": {}, {}", self.path.display(), counted(self.entries, "entry", "entries"));
+        if let Some(segments) = &self.segments {
+            line += &format!(" in {}", segment_range(segments.first, segments.last));
+        }
+        if !self.complete {
+            line += "; incomplete";
+        }
+        printable(&line).into_owned()
+    }
+
+    /// What limits any answer drawn from the record, a line each, safe for a terminal.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut lines: Vec<_> =
+            self.problems.iter().skip(1).map(|problem| format!("also: {problem}")).collect();
+        for GapAt { at, gap } in &self.gaps {
+            let count = gap.count.map(|count| format!(", count {count}")).unwrap_or_default();
+            let detail = gap.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+            let (from, to) = (gap.from.to_jiff(), gap.to.to_jiff());
+            lines.push(format!("gap: {from:.3} to {to:.3} ({}{count}) at {at}{detail}", gap.cause));
+        }
+        if self.gap_count > self.gaps.len() as u64 {
+            lines.push(format!("gap: {} more", self.gap_count - self.gaps.len() as u64));
+        }
+        for LostAt { at, count } in &self.lost_marks {
+            lines.push(format!("lost: {} at {at}", counted(*count, "event", "events")));
+        }
+        if self.lost_marks.len() > 1 {
+            lines.push(format!("lost: {} events in all", self.lost));
+        }
+        for Torn { after, unverified_bytes } in &self.torn {
+            let tail = counted(*unverified_bytes, "byte", "bytes");
+            lines.push(format!(
+                "torn: a segment stops after {after}, as the next records; unverified tail of {tail}"
+            ));
+        }
+        if let Some(Removal { through, from, to, at, rule }) = &self.removed {
+            let (range, [from, to, at]) =
+                (segment_range(1, *through), [from, to, at].map(|time| time.to_jiff()));
+            lines.push(format!(
+                "removed: {range}, {from:.0} to {to:.0}, by retention; last by {rule} at {at:.0}"
+            ));
+        }
+        if let Some(Segments { first, last, excerpt: true, first_began, .. }) = &self.segments {
+            let since = first_began.map(|time| format!(", from {:.0}", time.to_jiff())).unwrap_or_default();
+            lines.push(format!(
+                "excerpt: only {} of a book{since}; the earlier ones are not here",
+                segment_range(*first, *last)
+            ));
+        }
+        lines.extend(self.unseen.iter().map(|unseen| format!("unseen: {unseen}")));
+        lines.iter().map(|line| printable(line).into_owned()).collect()
+    }
+}
+
+pub(super) fn segment_range(first: u64, last: u64) -> String {
+    if first == last { format!("segment {first}") } else { format!("segments {first} to {last}") }
+}

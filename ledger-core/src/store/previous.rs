@@ -1,0 +1,133 @@
+//! What a writer finds when it opens a book.
+
+use std::io::ErrorKind;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::{StoreError, is_draft};
+use crate::book::{self, Ending, Join, Named, Opening, Span};
+use crate::event::{GAP, Gap, RUN_START};
+use crate::folder::Folder;
+use crate::read::source::Source;
+use crate::read::{Entry, ReadError, Verdict, scan};
+use crate::{RunId, Timestamp};
+
+/// A damaged segment hides its highest `conn`. None holds this many flows.
+const CONNS_IN_A_SEGMENT_MAX: u64 = 1 << 32;
+
+/// The segment that was a book's last when the book was opened.
+pub struct Previous {
+    pub run: RunId,
+    pub ending: Ending,
+    /// The fields of its `run.start`.
+    pub start: Map<String, Value>,
+    /// The time of its last good event.
+    pub last_event: Option<Timestamp>,
+    /// How many of its entries are good.
+    pub entries: u64,
+    folder: Arc<dyn Folder>,
+    name: String,
+    good_bytes: u64,
+}
+
+impl Previous {
+    /// Streams its good entries.
+    pub fn replay(&self, mut sink: impl FnMut(Entry<'_>)) -> Result<(), ReadError> {
+        each_entry(&*self.folder, &self.name, Some(self.good_bytes), &mut sink).map(drop)
+    }
+}
+
+fn each_entry(
+    folder: &dyn Folder,
+    name: &str,
+    limit: Option<u64>,
+    sink: &mut dyn FnMut(Entry<'_>),
+) -> Result<scan::Outcome, ReadError> {
+    let mut source = Source::open_segment(folder, name).map_err(ReadError::at(&folder.path().join(name)))?;
+    scan::segment(&mut source, limit, &|_| (), &mut |batch, ()| {
+        batch.entries().for_each(&mut *sink);
+        ControlFlow::Continue(())
+    })
+}
+
+/// What the next segment carries on from.
+pub(super) struct Inheritance {
+    pub previous: Previous,
+    pub join: Join,
+    pub number: u64,
+    pub next_conn: u64,
+    /// The newest opening that can still be read.
+    pub opening: Opening,
+}
+
+/// Clears away drafts, syncs the last segment and finds its last good position. `None` is a new book.
+pub(super) fn inherit(folder: &Arc<dyn Folder>) -> Result<Option<Inheritance>, StoreError> {
+    let in_book = || StoreError::at(folder.path());
+    let names = book::segments(&**folder).map_err(in_book())?;
+    let parse = |name: &String| Named::parse(name).ok_or_else(|| StoreError::Stray(folder.path().join(name)));
+    let last = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?.pop();
+    for draft in folder.list().map_err(in_book())?.iter().filter(|file| is_draft(file)) {
+        folder.remove(draft).map_err(in_book())?;
+    }
+    let (Some(name), Some(named)) = (names.last(), last) else { return Ok(None) };
+    match folder.settle(name) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        // A sync reports a dead writer's failure once. The second gets as far as dropping the cache.
+        Err(_) => folder.settle(name).map_err(StoreError::at(&folder.path().join(name)))?,
+        Ok(()) => {}
+    }
+
+    let (mut start, mut last_event, mut span, mut conn) = (Map::new(), None, None, 0);
+    let scanned = each_entry(&**folder, name, None, &mut |entry| {
+        let Some(event) = entry.event() else { return };
+        conn = conn.max(event.conn.unwrap_or(0));
+        last_event = event.time().or(last_event);
+        let gap = (event.kind == GAP).then(|| serde_json::from_str::<Gap>(event.fields).ok()).flatten();
+        for time in last_event.into_iter().chain(gap.into_iter().flat_map(|gap| [gap.from, gap.to])) {
+            Span::widen(&mut span, time);
+        }
+        if (entry.n, event.kind) == (1, RUN_START) {
+            start = serde_json::from_str(event.fields).unwrap_or_default();
+        }
+    });
+    let outcome = match scanned {
+        Err(ReadError::NotALedger { .. }) => scan::Outcome::default(),
+        other => other?,
+    };
+    let ending = match outcome.fault.as_ref().map(|fault| fault.verdict) {
+        // A segment is named only once its first checkpoint is durable.
+        _ if outcome.state.checkpoints == 0 => Ending::Changed,
+        None => Ending::Clean,
+        Some(Verdict::CutShort) => Ending::Torn,
+        Some(_) => Ending::Changed,
+    };
+    let opening = names.iter().rev().find_map(|name| scan::head(&**folder, name).ok().flatten());
+    let opening = opening.map(|head| head.opening).unwrap_or_default();
+    let (known_segment, known_conn) =
+        opening.book.as_ref().map_or((0, 1), |place| (place.segment, place.next_conn));
+    let hidden = named.number.saturating_sub(known_segment) + u64::from(ending == Ending::Changed);
+    let next_conn =
+        known_conn.max(conn.saturating_add(1)).saturating_add(hidden.saturating_mul(CONNS_IN_A_SEGMENT_MAX));
+
+    let (run, entries, good_bytes) = (named.run, outcome.state.entries, outcome.state.bytes);
+    let stored = Source::open_segment(&**folder, name).map_err(in_book())?;
+    let bytes = stored.size.unwrap_or(good_bytes);
+    Ok(Some(Inheritance {
+        previous: Previous {
+            run,
+            ending,
+            start,
+            last_event,
+            entries,
+            folder: folder.clone(),
+            name: name.clone(),
+            good_bytes,
+        },
+        join: Join { run, ending, entries, head: outcome.state.head, good_bytes, bytes, span },
+        number: named.number,
+        next_conn,
+        opening,
+    }))
+}

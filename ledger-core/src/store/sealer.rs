@@ -1,0 +1,197 @@
+//! Turns entries into the lines of one ledger and of its trace, in memory.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::StoreError;
+use crate::book::Span;
+use crate::chain::Seal;
+use crate::event::{CHECKPOINT_COPY, Event, GAP, Gap};
+use crate::key::{Signature, SigningKey};
+use crate::line::{HASH_SUFFIX_BYTES, Header, LINE_BYTES_MAX, Line, close_line, open_event};
+use crate::time::TimestampWriter;
+use crate::{Hash, RunId, Timestamp};
+
+/// The longest that an entry waits for a checkpoint.
+const UNSIGNED_MAX: Duration = Duration::from_secs(1);
+
+/// Names an entry and proves its content. It binds the store only once the entry is synced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Receipt {
+    pub run: RunId,
+    pub n: u64,
+    pub h: Hash,
+}
+
+/// A ledger's state after some line.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Mark {
+    pub bytes: u64,
+    pub entries: u64,
+    pub head: Hash,
+    pub span: Option<Span>,
+    pub ended: bool,
+}
+
+/// Whole lines for the ledger, and what the trace gets once they are durable.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub ledger: Vec<u8>,
+    pub trace: Vec<u8>,
+    pub mark: Mark,
+}
+
+/// The fields of a checkpoint's copy.
+#[derive(Serialize)]
+pub(super) struct Copy {
+    cp: u64,
+    n: u64,
+    h: Hash,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sig: Option<Signature>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    end: bool,
+}
+
+pub(super) struct Sealer {
+    pub run: RunId,
+    pub key: Option<SigningKey>,
+    checkpoint_every: u64,
+    traced: bool,
+    /// Its `mark` is current, but for `bytes`, which leaves out the batch itself.
+    batch: Batch,
+    checkpoints: u64,
+    unsigned: u64,
+    deadline: Option<Instant>,
+    clock: TimestampWriter,
+    message: Vec<u8>,
+}
+
+impl Sealer {
+    pub fn new(run: RunId, key: Option<SigningKey>, checkpoint_every: u64, traced: bool) -> Self {
+        let mut ledger = Header { run, key: key.as_ref().map(SigningKey::public) }.to_string().into_bytes();
+        let mark = Mark { head: Hash::of_header(&ledger), ..Mark::default() };
+        ledger.push(b'\n');
+        Self {
+            run,
+            key,
+            checkpoint_every,
+            traced,
+            batch: Batch { ledger, trace: Vec::new(), mark },
+            checkpoints: 0,
+            unsigned: 0,
+            deadline: None,
+            clock: TimestampWriter::default(),
+            message: Vec::new(),
+        }
+    }
+
+    /// The ledger's length with all that is sealed so far.
+    pub fn bytes(&self) -> u64 {
+        self.batch.mark.bytes + self.batch.ledger.len() as u64
+    }
+
+    pub fn has_lines(&self) -> bool {
+        !self.batch.ledger.is_empty()
+    }
+
+    /// Hands over the lines sealed so far, and goes on in the empty `spare`.
+    pub fn take(&mut self, mut spare: Batch) -> Batch {
+        self.batch.mark.bytes = self.bytes();
+        spare.mark = self.batch.mark;
+        mem::replace(&mut self.batch, spare)
+    }
+
+    pub fn event<F: Serialize>(&mut self, event: &Event<'_, F>) -> Result<Receipt, StoreError> {
+        let Batch { ledger, trace, mark } = &mut self.batch;
+        let (n, line_start) = (mark.entries + 1, ledger.len());
+        open_event(ledger, n);
+        let event_start = ledger.len();
+        let written = event.write(&self.run, &mut self.clock, ledger);
+        if written.is_err() || ledger.len() - line_start + HASH_SUFFIX_BYTES > LINE_BYTES_MAX {
+            ledger.truncate(line_start);
+            return Err(written.err().map_or(StoreError::TooLong, StoreError::Invalid));
+        }
+        let h = mark.head.then_event(n, &ledger[event_start..]);
+        if self.traced {
+            trace.extend_from_slice(&ledger[event_start..]);
+            trace.push(b'\n');
+        }
+        close_line(ledger, &h);
+        Span::widen(&mut mark.span, event.ts);
+        Ok(self.entered(n, h))
+    }
+
+    pub fn gap(&mut self, gap: &Gap) -> Result<Receipt, StoreError> {
+        let receipt = self.event(&Event::now(GAP, gap))?;
+        Span::widen(&mut self.batch.mark.span, gap.from);
+        Span::widen(&mut self.batch.mark.span, gap.to);
+        Ok(receipt)
+    }
+
+    pub fn lost(&mut self, count: u64) -> Receipt {
+        let n = self.batch.mark.entries + 1;
+        let h = self.batch.mark.head.then_lost(n, count);
+        Line::Lost { n, count, h }.write(&mut self.batch.ledger);
+        self.entered(n, h)
+    }
+
+    fn entered(&mut self, n: u64, h: Hash) -> Receipt {
+        (self.batch.mark.entries, self.batch.mark.head) = (n, h);
+        self.unsigned += 1;
+        if self.unsigned >= self.checkpoint_every {
+            self.checkpoint();
+        }
+        Receipt { run: self.run, n, h }
+    }
+
+    pub fn tick(&mut self, now: Instant) -> Option<Instant> {
+        if self.unsigned > 0 && now >= *self.deadline.get_or_insert(now + UNSIGNED_MAX) {
+            self.checkpoint();
+        }
+        self.deadline
+    }
+
+    /// Seals a checkpoint, if any entry lacks one.
+    pub fn checkpoint(&mut self) {
+        if self.unsigned > 0 {
+            let copy = self.checkpoint_without_copy();
+            self.copy(copy);
+        }
+    }
+
+    /// The last checkpoint's copy says that the ledger ended, so it waits for [`Self::end`].
+    pub fn checkpoint_without_copy(&mut self) -> Copy {
+        self.checkpoints += 1;
+        (self.unsigned, self.deadline) = (0, None);
+        let (cp, n) = (self.checkpoints, self.batch.mark.entries);
+        let h = self.batch.mark.head.then_checkpoint(cp, n);
+        Copy { cp, n, h, sig: self.seal(Seal { end: false, cp, n, h }), end: false }
+    }
+
+    pub fn end(&mut self, last: Copy) {
+        self.seal(Seal { end: true, cp: last.cp, n: last.n, h: last.h.then_end(last.n, last.cp) });
+        self.batch.mark.ended = true;
+        self.copy(Copy { end: true, ..last });
+    }
+
+    fn seal(&mut self, seal: Seal) -> Option<Signature> {
+        self.batch.mark.head = seal.h;
+        Line::Seal(seal).write(&mut self.batch.ledger);
+        let key = self.key.as_ref()?;
+        seal.message(&self.run, &mut self.message);
+        let signature = key.sign(&self.message);
+        Line::Signature { cp: (!seal.end).then_some(seal.cp), signature }.write(&mut self.batch.ledger);
+        Some(signature)
+    }
+
+    fn copy(&mut self, fields: Copy) {
+        if self.traced {
+            let event = Event { ts: Timestamp::now(), kind: CHECKPOINT_COPY, pid: None, conn: None, fields };
+            event.write(&self.run, &mut self.clock, &mut self.batch.trace).expect("a copy is a JSON object");
+            self.batch.trace.push(b'\n');
+        }
+    }
+}
