@@ -1,0 +1,143 @@
+//! A flow: one socket and one peer.
+
+use crate::code;
+
+code!(
+    /// How a flow's data travels, which also says how to read its [`Peer`].
+    Proto {
+        TCP = 1,
+        UDP = 2,
+        ICMP = 3,
+        RAW = 4,
+        SCTP = 5,
+        UNIX = 6,
+        PACKET = 7,
+        VSOCK = 8,
+        TUN = 9,
+        /// Any other socket family.
+        OTHER = 10,
+    }
+);
+
+code!(
+    /// How far a flow has come.
+    Phase {
+        /// `connect` was called and no packet has left.
+        ASKED = 0,
+        SYN_SENT = 1,
+        OPEN = 2,
+    }
+);
+
+code!(
+    /// Where a flow's socket came from.
+    Origin {
+        GUARDED = 0,
+        /// The flow was under way before the probes were attached.
+        PRE_EXISTING = 1,
+        /// The socket was made outside the cgroup, so only calls on it are seen, not packets.
+        OUTSIDE = 2,
+    }
+);
+
+code!(
+    /// Why a flow is over.
+    Ending {
+        NOT_YET = 0,
+        CLOSED = 1,
+        IDLE = 2,
+        RECORDER_STOPPED = 3,
+    }
+);
+
+/// One end of a flow.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Peer {
+    /// IP: the address in network order, IPv4 in its mapped form. Packet and TUN: the interface's name.
+    /// Vsock: the context id in the first word. Unix: a value that tells one peer from another.
+    pub address: [u32; 4],
+    /// Packet: the first four bytes of the hardware address.
+    pub port: u32,
+    /// Packet: the last two bytes of the hardware address. Raw: the IP protocol. Other: the socket family.
+    pub detail: u16,
+    pub proto: Proto,
+    /// 1 if the peer was seen; otherwise only `proto` and `detail` hold.
+    pub seen: u8,
+}
+
+impl Peer {
+    #[inline(always)]
+    pub const fn ip(proto: Proto, address: [u32; 4], port: u16) -> Self {
+        Self { address, port: port as u32, detail: 0, proto, seen: 1 }
+    }
+
+    #[inline(always)]
+    pub const fn unseen(proto: Proto) -> Self {
+        Self { address: [0; 4], port: 0, detail: 0, proto, seen: 0 }
+    }
+
+    /// `::ffff:a.b.c.d` for an IPv4 address in network order.
+    #[inline(always)]
+    pub const fn mapped(ipv4: u32) -> [u32; 4] {
+        [0, 0, 0xffff_u32.to_be(), ipv4]
+    }
+}
+
+/// A flow's place in the kernel's table.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FlowKey {
+    /// The socket's cookie, which the kernel never reuses.
+    pub socket: u64,
+    /// Blank for a TCP socket of the cgroup: it has one peer at a time, and the kernel may still adjust it.
+    pub peer: Peer,
+}
+
+/// A row of the kernel's table. Records carry a copy, so the recorder keeps no table of its own.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    /// The ledger's `conn`.
+    pub id: u64,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    /// The sum of both counts in the last record that gave totals.
+    pub bytes_reported: u64,
+    pub began_ns: u64,
+    pub active_ns: u64,
+    pub cgroup: u64,
+    pub peer: Peer,
+    pub pid: u32,
+    pub exec: u32,
+    pub netns: u32,
+    /// The sequence numbers of the first byte counted each way.
+    pub first_seq_up: u32,
+    pub first_seq_down: u32,
+    /// `bytes_down` when the program last began to speak, and how much of that turn is still to be captured.
+    pub turn_began: u32,
+    pub turn_left: u16,
+    /// The socket's error number when the flow ended.
+    pub error: u8,
+    pub phase: Phase,
+    pub ending: Ending,
+    pub origin: Origin,
+    /// [`Self::INBOUND`] and [`Self::MAY_NAME_HOST`].
+    pub traits: u8,
+    /// 1 once no process holds the socket.
+    pub released: u8,
+}
+
+impl Flow {
+    pub const INBOUND: u8 = 1;
+    /// The first bytes looked like a protocol that names a host.
+    pub const MAY_NAME_HOST: u8 = 2;
+
+    #[inline(always)]
+    pub const fn is(&self, traits: u8) -> bool {
+        self.traits & traits != 0
+    }
+}
+
+// With the kernel's 48-byte header and the key, a row fills a 192-byte allocation. The next size is 256.
+const _: () = assert!(size_of::<FlowKey>() == 32 && size_of::<Flow>() == 112);

@@ -1,0 +1,169 @@
+//! The daemon's settings, from the command line and the TOML file. `docs/daemon.md` lists them.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytesize::ByteSize;
+use ledger_core::printable;
+use ledger_core::redact::ArgsMode;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::probes::OnOverflow;
+use crate::recorder::Tuning;
+
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+/// What both the command line and the file can say.
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The cgroup to record, with all below it: a slice or unit name, or a path
+    #[arg(long)]
+    pub cgroup: Option<String>,
+    /// The book's folder [default: books/CGROUP in the state folder]
+    #[arg(long, value_name = "DIR")]
+    pub book: Option<PathBuf>,
+    /// Where to copy events and checkpoints [default: trace.jsonl in the book]
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Where keys and books are kept [default: /var/lib/vpnw, or $VPNW_STATE_DIR]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// The signing key [default: the machine key, or the systemd credential `key`]
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<PathBuf>,
+    /// The group that may read the book [default: vpnw, if it exists]
+    #[arg(long)]
+    pub group: Option<String>,
+    /// What happens to a new flow when there is no room to record it [default: refuse]
+    #[arg(long, value_name = "WHAT")]
+    pub on_overflow: Option<OnOverflow>,
+
+    #[arg(skip)]
+    args: Option<ArgsMode>,
+    #[arg(skip)]
+    heartbeat: Option<Period>,
+    #[arg(skip)]
+    trace_size: Option<Size>,
+    #[arg(skip)]
+    #[serde(default)]
+    segment: Bounds,
+    #[arg(skip)]
+    #[serde(default)]
+    retention: Bounds,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Bounds {
+    size: Option<Size>,
+    age: Option<Period>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Size(u64);
+
+#[derive(Clone, Copy, Debug)]
+struct Period(Duration);
+
+impl Config {
+    /// These settings, with the file's where they are silent.
+    pub fn over(&self, file: Option<&Path>) -> Result<Self> {
+        let (given, file) = (self.clone(), file.map(Self::read).transpose()?.unwrap_or_default());
+        Ok(Self {
+            cgroup: given.cgroup.or(file.cgroup),
+            book: given.book.or(file.book),
+            trace: given.trace.or(file.trace),
+            state_dir: given.state_dir.or(file.state_dir),
+            key: given.key.or(file.key),
+            group: given.group.or(file.group),
+            on_overflow: given.on_overflow.or(file.on_overflow),
+            ..file
+        })
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        let mut tuning = Tuning::default();
+        tuning.on_overflow = self.on_overflow.unwrap_or_default();
+        tuning.args = self.args.unwrap_or_default();
+        tuning.heartbeat = self.heartbeat.map_or(tuning.heartbeat, |period| period.0);
+        let limits = &mut tuning.limits;
+        limits.trace_bytes = self.trace_size.map_or(limits.trace_bytes, |size| size.0);
+        limits.segment_bytes = self.segment.size.map_or(limits.segment_bytes, |size| size.0);
+        limits.segment_age = self.segment.age.map_or(limits.segment_age, |period| period.0);
+        limits.keep_bytes = self.retention.size.map(|size| size.0);
+        limits.keep_age = self.retention.age.map(|period| period.0);
+        tuning
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let text =
+            read_text(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
+        Self::parse(&text)
+            .map_err(|(line, cause)| anyhow!("{}:{line}: {}", path.display(), printable(&cause)))
+    }
+
+    fn parse(text: &str) -> Result<Self, (usize, String)> {
+        toml::from_str(text).map_err(|error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            (1 + memchr::memchr_iter(b'\n', before).count(), error.message().replace('\n', "; "))
+        })
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let text = std::io::read_to_string(std::io::Read::take(std::fs::File::open(path)?, FILE_BYTES_MAX + 1))?;
+    anyhow::ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it is larger than 1 MiB");
+    Ok(text)
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let size = ByteSize::deserialize(deserializer).ok().filter(|size| *size >= ByteSize::kib(4));
+        size.map(|size| Self(size.as_u64()))
+            .ok_or_else(|| de::Error::custom(r#"give a size of 4 KiB or more, such as "64 MiB""#))
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let period =
+            humantime_serde::deserialize(deserializer).ok().filter(|period: &Duration| period.as_secs() >= 1);
+        period.map(Self).ok_or_else(|| {
+            de::Error::custom(r#"give a time of a second or more, such as "12h" or "90 days""#)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str =
+        "on_overflow = \"count\"\n\n[segment]\nsize = \"1 MiB\"\n\n[retention]\nage = \"90 days\"\n";
+
+    #[test]
+    fn a_file_saved_on_windows_means_the_same() {
+        for text in [CLEAN.to_owned(), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"))] {
+            let tuning = Config::parse(&text).unwrap().tuning();
+            assert_eq!((tuning.on_overflow, tuning.limits.segment_bytes), (OnOverflow::Count, 1 << 20));
+            assert_eq!(tuning.limits.keep_age, Some(Duration::from_secs(90 * 24 * 60 * 60)));
+            assert_eq!(tuning.limits.keep_bytes, None);
+        }
+    }
+
+    #[test]
+    fn errors_name_their_line() {
+        for (from, to, line, cause) in [
+            ("size", "sise", 4, "unknown field `sise`"),
+            ("1 MiB", "big", 4, "give a size"),
+            ("1 MiB", "0", 4, "give a size"),
+            ("90 days", "90", 7, "give a time"),
+            ("count", "drop", 1, "expected `refuse` or `count`"),
+        ] {
+            let (at, message) = Config::parse(&CLEAN.replace(from, to)).unwrap_err();
+            assert!(at == line && message.contains(cause), "{to}: line {at}: {message}");
+        }
+    }
+}

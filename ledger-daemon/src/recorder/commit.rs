@@ -1,0 +1,142 @@
+//! Getting sealed events onto the disk, and only then letting the kernel forget their records.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ledger_core::store::{StoreError, Synced};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::Recorder;
+use super::overflow::Counts;
+use crate::clock;
+use crate::probes::{Field, Position};
+
+/// Events share a sync for this long, or until they take this much.
+const SYNC_EVERY: Duration = Duration::from_millis(40);
+const SYNC_AT_BYTES: u64 = 2 << 20;
+
+/// How far the recorder had come at some moment.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    ring: Position,
+    counts: Counts,
+    checked_ns: u64,
+}
+
+/// A sync on another thread, and the progress that it will make durable.
+pub struct Syncing {
+    pub job: JoinHandle<Synced>,
+    progress: Progress,
+}
+
+impl Recorder {
+    /// Writes what is sealed, and starts a sync if one is due. Returns when to call again.
+    pub(super) fn push(&mut self, now: Instant) -> Result<Option<Instant>> {
+        let store = &mut self.scribe.store;
+        let checkpoint = store.tick(now);
+        if store.is_failed() {
+            return Ok(None);
+        }
+        let sync_at = self.last_sync + SYNC_EVERY;
+        if self.syncing.is_none() && store.unsynced_bytes() == 0 {
+            self.commit(self.progress());
+            return Ok(checkpoint);
+        }
+        if self.syncing.is_none() && (now >= sync_at || store.unsynced_bytes() >= SYNC_AT_BYTES) {
+            self.look_at_disk();
+            let (job, progress) = (self.scribe.store.begin_sync(), self.progress());
+            self.syncing = job.map(|job| Syncing { job: spawn_blocking(|| job.run()), progress });
+            self.last_sync = now;
+            return Ok(checkpoint);
+        }
+        let written = store.write();
+        self.survive(written)?;
+        Ok(if self.syncing.is_some() { checkpoint } else { Some(sync_at) })
+    }
+
+    pub(super) fn finish_sync(&mut self, synced: Synced) -> Result<()> {
+        let progress = self.syncing.take().map(|syncing| syncing.progress);
+        let durable = self.scribe.store.finish_sync(synced);
+        if let Some(progress) = progress.filter(|_| durable.is_ok()) {
+            self.commit(progress);
+        }
+        self.survive(durable.map(drop))
+    }
+
+    /// Makes all that is sealed durable before it returns, unless the store fails.
+    pub(super) async fn sync(&mut self) -> Result<()> {
+        if let Some(syncing) = &mut self.syncing {
+            let synced = (&mut syncing.job).await?;
+            self.finish_sync(synced)?;
+        }
+        if !self.scribe.store.is_failed() {
+            let durable = self.scribe.store.sync();
+            if durable.is_ok() {
+                self.commit(self.progress());
+            }
+            self.survive(durable.map(drop))?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn rotate(&mut self) -> Result<()> {
+        self.sync().await?;
+        if !self.scribe.store.is_failed() {
+            let rotated = self.scribe.store.rotate();
+            if rotated.is_ok() {
+                self.segment_began();
+            }
+            self.survive(rotated)?;
+        }
+        Ok(())
+    }
+
+    /// After a failed write, tries to go on in a new segment from the last records that reached the disk.
+    pub(super) fn recover(&mut self) -> Result<(), StoreError> {
+        if !self.scribe.store.is_failed() || self.syncing.is_some() {
+            return Ok(());
+        }
+        self.scribe.store.recover()?;
+        tracing::info!("the book can be written again");
+        self.ring.rewind();
+        self.counts = Counts::on_disk(self.probes.state());
+        self.checked_ns = self.probes.state().checked_ns.get();
+        self.observer.start_over();
+        self.segment_began();
+        Ok(())
+    }
+
+    fn segment_began(&mut self) {
+        self.announce_living();
+        self.start_upkeep();
+    }
+
+    pub(super) fn announce_living(&mut self) {
+        self.observer.processes.announce_living(clock::since_boot_ns(), &mut self.scribe);
+    }
+
+    /// Archiving and retention. Both are safe to cut off, so nothing waits for them.
+    pub(super) fn start_upkeep(&mut self) {
+        let Some(job) = self.scribe.store.upkeep() else { return };
+        std::thread::spawn(|| job.run().inspect_err(|error| tracing::warn!("{error}")));
+    }
+
+    fn progress(&self) -> Progress {
+        Progress { ring: self.ring.position(), counts: self.counts, checked_ns: self.checked_ns }
+    }
+
+    fn commit(&mut self, progress: Progress) {
+        self.ring.release(progress.ring);
+        progress.counts.mark_on_disk(self.probes.state());
+        self.probes.state().checked_ns.set(progress.checked_ns);
+    }
+
+    /// A book outlasts a failed write, with the kernel buffering meanwhile. A single ledger cannot.
+    fn survive(&self, outcome: Result<(), StoreError>) -> Result<()> {
+        match outcome {
+            Err(error) if self.is_book => tracing::error!("{error}; trying again each second"),
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+}

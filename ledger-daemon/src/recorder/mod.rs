@@ -1,0 +1,285 @@
+//! The recorder: one thread that reads the ring, seals events and keeps the probes honest.
+//!
+//! This file is its life: start, loop, stop. [`commit`] takes events to the disk, [`watch`] runs once a
+//! second, and [`continuity`] joins a run to the one before.
+
+mod commit;
+mod continuity;
+mod disk;
+mod overflow;
+mod scribe;
+mod settings;
+mod sweeps;
+mod watch;
+
+use std::future::pending;
+use std::path::Path;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ledger_common::{FileStamp, Sweep};
+use ledger_core::redact::Redactor;
+use ledger_core::store::{Ended, LedgerStore};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{sleep_until, timeout_at};
+
+use self::commit::Syncing;
+use self::disk::Disk;
+use self::overflow::Counts;
+use self::scribe::Scribe;
+pub use self::settings::{Command, OnStop, Output, Settings, Tuning};
+use self::sweeps::Sweeps;
+use crate::clock;
+use crate::observe::{Observer, digests};
+use crate::probes::{Field, Position, Probes, Ring};
+
+/// Records read between two looks at everything else.
+const BATCH: usize = 1024;
+/// While records wait for their sync the kernel sends no wake-ups, and the ring is read this often.
+const READ_EVERY: Duration = Duration::from_millis(5);
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+/// With this much waiting for the disk, further records wait in the ring.
+const UNSYNCED_BYTES_MAX: u64 = 8 << 20;
+const LAST_DIGESTS_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Recorder {
+    probes: Probes,
+    ring: Ring,
+    /// Where the records of the earlier recorder's time end.
+    inherited: Option<Position>,
+    observer: Observer,
+    digests: UnboundedReceiver<(FileStamp, digests::Outcome)>,
+    scribe: Scribe,
+    is_book: bool,
+    tuning: Tuning,
+    on_stop: OnStop,
+    commands: (UnboundedSender<Command>, UnboundedReceiver<Command>),
+    syncing: Option<Syncing>,
+    last_sync: Instant,
+    sweeps: Sweeps,
+    counts: Counts,
+    disk: Disk,
+    checked_ns: u64,
+    heartbeat_ns: u64,
+    suspended_ns: u64,
+}
+
+impl Recorder {
+    /// The probes are recording when this returns. It must be called inside a tokio runtime.
+    pub fn start(settings: Settings) -> Result<Self> {
+        Self::open(settings, true)
+    }
+
+    /// Seals what a dead recorder's probes still hold, and detaches them.
+    pub async fn wind_up(settings: Settings) -> Result<Ended> {
+        Self::open(Settings { on_stop: OnStop::Detach, ..settings }, false)?.stop(None).await
+    }
+
+    fn open(
+        Settings { target, output, mut options, tuning, on_stop }: Settings,
+        attach: bool,
+    ) -> Result<Self> {
+        let mut probes = Probes::open(target, tuning.on_overflow)?;
+        if attach {
+            probes.attach()?;
+        }
+        let ring = probes.ring()?;
+        let (hasher, digests) = digests::start()?;
+        options.start.extend(continuity::start_fields(&probes)?);
+        let (store, previous) = match &output {
+            Output::Ledger(path, run) => (LedgerStore::create(path, *run, options)?, None),
+            Output::Book(book) => LedgerStore::open_book(book, options, tuning.limits)?,
+        };
+        if let Output::Book(book) = &output {
+            probes.persist(book)?;
+        }
+        let inherited = Some(ring.end());
+        if attach {
+            probes.activate(store.next_conn())?;
+        }
+        let state = probes.state();
+        let mut recorder = Self {
+            ring,
+            inherited,
+            observer: Observer::new(Redactor::new(tuning.args), hasher),
+            digests,
+            scribe: Scribe::new(store, state.booted_ns.get()),
+            is_book: matches!(output, Output::Book(_)),
+            tuning,
+            on_stop,
+            commands: unbounded_channel(),
+            syncing: None,
+            last_sync: Instant::now(),
+            sweeps: Sweeps::default(),
+            counts: Counts::on_disk(state),
+            disk: Disk::default(),
+            checked_ns: state.checked_ns.get(),
+            heartbeat_ns: clock::since_boot_ns(),
+            suspended_ns: clock::suspended_ns(),
+            probes,
+        };
+        recorder.carry_on(previous.as_ref())?;
+        // The gap since the last run is known only now, so it must not wait for a crash to take it.
+        recorder.scribe.store.sync()?;
+        recorder.start_upkeep();
+        Ok(recorder)
+    }
+
+    /// The ledger file that is being written.
+    pub fn path(&self) -> &Path {
+        self.scribe.store.path()
+    }
+
+    pub fn commands(&self) -> UnboundedSender<Command> {
+        self.commands.0.clone()
+    }
+
+    /// Removes the ledger of a command that never started.
+    pub fn discard(self) -> Result<()> {
+        Ok(self.scribe.store.discard()?)
+    }
+
+    /// Records until `stop` gives the exit code for `run.end`, if there is one.
+    pub async fn run(mut self, stop: impl Future<Output = Option<i32>>) -> Result<Ended> {
+        let mut stop = pin!(stop);
+        let mut watch_at = Instant::now() + WATCH_EVERY;
+        let code = loop {
+            let now = Instant::now();
+            if now >= watch_at {
+                watch_at = now + WATCH_EVERY;
+                self.recover().unwrap_or_else(|error| tracing::debug!("{error}"));
+                self.watch()?;
+            }
+            if self.scribe.store.rotation_due(now) {
+                self.rotate().await?;
+            }
+            let busy = self.work()?;
+            let push_at = self.push(now)?;
+            let (idle, working) = (self.ring.is_empty(), !self.scribe.store.is_failed());
+            let read_at = (!idle && working).then(|| now + READ_EVERY);
+            let wake_at = [push_at, read_at].into_iter().flatten().fold(watch_at, Instant::min);
+            let synced = async {
+                match &mut self.syncing {
+                    Some(syncing) => (&mut syncing.job).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                code = &mut stop => break code,
+                synced = synced => self.finish_sync(synced?)?,
+                Some(command) = self.commands.1.recv() => self.obey(command).await?,
+                Some((file, outcome)) = self.digests.recv(), if working => self.hashed(&file, &outcome),
+                () = tokio::task::yield_now(), if busy => {}
+                woken = self.ring.woken(), if idle => woken?,
+                () = sleep_until(wake_at.into()) => {}
+            }
+        };
+        self.watch_probes()?;
+        self.stop(code).await
+    }
+
+    /// Reads a batch of records, and sweeps if that is due. Returns whether more is waiting.
+    fn work(&mut self) -> Result<bool> {
+        let store = &self.scribe.store;
+        if store.is_failed() || store.unsynced_bytes() >= UNSYNCED_BYTES_MAX {
+            return Ok(false);
+        }
+        let read = self.read(self.disk.allowance(BATCH));
+        self.disk.spend(read);
+        if let Some(order) = self.sweeps.due(clock::since_boot_ns(), self.probes.state().open_flows.get())
+            && self.probes.sweep(order)?
+        {
+            self.sweeps.resume_later(order);
+        }
+        Ok(read == BATCH)
+    }
+
+    fn read(&mut self, at_most: usize) -> usize {
+        let ring = &mut self.ring;
+        let mut read = 0;
+        while read < at_most
+            && let Some(record) = ring.read()
+        {
+            self.observer.record(record, &mut self.scribe);
+            read += 1;
+        }
+        if self.inherited.take_if(|end| ring.position() >= *end).is_some() {
+            self.scribe.caught_up();
+        }
+        read
+    }
+
+    fn hashed(&mut self, file: &FileStamp, outcome: &digests::Outcome) {
+        self.observer.processes.hashed(clock::since_boot_ns(), file, outcome, &mut self.scribe);
+    }
+
+    async fn obey(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Rotate => self.rotate().await,
+            Command::Retune(tuning) => {
+                self.probes.set_on_overflow(tuning.on_overflow);
+                self.observer.processes.set_redactor(Redactor::new(tuning.args));
+                self.scribe.store.set_limits(tuning.limits);
+                self.scribe.store.set_start(continuity::start_fields(&self.probes)?);
+                self.tuning = tuning;
+                // The new segment's `run.start` says what is now in force.
+                self.rotate().await
+            }
+        }
+    }
+
+    async fn stop(mut self, code: Option<i32>) -> Result<Ended> {
+        self.sync().await?;
+        // With nowhere to write, the probes stay attached and keep what they hold.
+        self.recover()?;
+        self.disk.lift(self.probes.state());
+        let detach = self.on_stop == OnStop::Detach;
+        if detach {
+            self.probes.silence();
+        }
+        let order = Sweep { totals: 1, end_all: detach.into(), ..Sweep::default() };
+        // Flows that go on moving data would keep a walk for totals from ever finishing.
+        for _ in 0..ledger_common::FLOWS_MAX / 1024 {
+            self.drain().await?;
+            if !self.probes.sweep(order)? {
+                break;
+            }
+        }
+        self.drain().await?;
+        self.await_last_digests().await;
+        self.observer.flush(clock::since_boot_ns(), &mut self.scribe);
+        self.seal_overflow();
+        self.sync().await?;
+        let ended = self.scribe.store.end(code)?;
+        if detach {
+            self.probes.unpin();
+        }
+        Ok(ended)
+    }
+
+    /// Seals and syncs every record that is in the ring now.
+    async fn drain(&mut self) -> Result<()> {
+        let end = self.ring.end();
+        while self.ring.position() < end && !self.scribe.store.is_failed() {
+            self.read(BATCH);
+            if self.scribe.store.unsynced_bytes() >= UNSYNCED_BYTES_MAX {
+                self.sync().await?;
+            }
+        }
+        self.sync().await
+    }
+
+    async fn await_last_digests(&mut self) {
+        let deadline = Instant::now() + LAST_DIGESTS_WAIT;
+        while !self.observer.processes.awaited().is_empty()
+            && let Ok(Some((file, outcome))) = timeout_at(deadline.into(), self.digests.recv()).await
+        {
+            self.hashed(&file, &outcome);
+        }
+        for file in self.observer.processes.awaited() {
+            self.hashed(&file, &Err("the recorder stopped before it was read"));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What a recorder is told.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ledger_core::RunId;
+use ledger_core::redact::ArgsMode;
+use ledger_core::store::{BookOptions, Options};
+
+use crate::cgroup::Target;
+use crate::probes::OnOverflow;
+
+pub struct Settings {
+    pub target: Target,
+    pub output: Output,
+    /// The recorder adds its own fields to `start`.
+    pub options: Options,
+    pub tuning: Tuning,
+    pub on_stop: OnStop,
+}
+
+pub enum Output {
+    Ledger(PathBuf, RunId),
+    Book(PathBuf),
+}
+
+/// What becomes of the probes when the recorder is asked to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnStop {
+    Detach,
+    /// They go on buffering for the next recorder.
+    Keep,
+}
+
+/// What can change while the recorder runs.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    pub on_overflow: OnOverflow,
+    pub args: ArgsMode,
+    pub heartbeat: Duration,
+    pub limits: BookOptions,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            on_overflow: OnOverflow::default(),
+            args: ArgsMode::default(),
+            heartbeat: Duration::from_secs(60),
+            limits: BookOptions::default(),
+        }
+    }
+}
+
+/// A request to a running recorder.
+pub enum Command {
+    Rotate,
+    Retune(Tuning),
+}

@@ -1,0 +1,236 @@
+//! Programs on a cgroup. They see the IP sockets made at or below it, and they alone can refuse.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::*,
+    helpers::generated::{bpf_get_socket_cookie, bpf_sk_fullsock, bpf_sock_ops_cb_flags_set},
+    macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr, sock_ops},
+    programs::{SkBuffContext, SockAddrContext, SockContext, SockOpsContext},
+};
+use ledger_common::{Origin, Peer, Proto, State};
+
+use crate::{
+    capture::DNS_PORT,
+    datagram::{self, Datagram},
+    flow::{self, Direction, Verdict},
+    kernel::Object,
+    packet::{self, Packet, Skb},
+    scope,
+    socket::{self, Handle, IPPROTO_MPTCP, IPPROTO_TCP, SOCK_RAW, Socket},
+    tcp::{self, Connection},
+};
+
+#[cgroup_sock(sock_create)]
+pub fn sock_create(ctx: SockContext) -> i32 {
+    let handle = Handle(ctx.sock.cast());
+    if let Some(state) = scope::in_guarded_task()
+        && let Some(socket) = handle.adopt(state)
+    {
+        socket.owned_by(state, Object::current_task(), Origin::GUARDED);
+        // Making the cookie now tells a later census that this socket needs no stand-in.
+        cookie(ctx.sock);
+        // SAFETY: it is the program's context.
+        if unsafe { (*ctx.sock).protocol } == IPPROTO_MPTCP.into() {
+            socket.set_aside(state, handle.object());
+        }
+    }
+    Verdict::Allow as i32
+}
+
+#[cgroup_sock(sock_release)]
+pub fn sock_release(ctx: SockContext) -> i32 {
+    released(&ctx);
+    Verdict::Allow as i32
+}
+
+#[inline(always)]
+fn released(ctx: &SockContext) -> Option<()> {
+    let (state, handle) = (scope::active()?, Handle(ctx.sock.cast()));
+    let sock = handle.object();
+    let socket = handle.known().or_else(|| socket::noted(sock))?;
+    // SAFETY: it is the program's context.
+    let fields = unsafe { &*ctx.sock };
+    if socket.packets_seen == 1 && is_tcp(fields.type_, fields.protocol) {
+        Connection::new(state, socket, sock, cookie(ctx.sock)).released();
+    } else if socket.last_flow != 0 {
+        datagram::released(state, socket, cookie(ctx.sock));
+    }
+    socket::released(sock);
+    Some(())
+}
+
+#[cgroup_sock_addr(connect4)]
+pub fn connect4(ctx: SockAddrContext) -> i32 {
+    addressed(&ctx, ipv4(&ctx), true) as i32
+}
+
+#[cgroup_sock_addr(connect6)]
+pub fn connect6(ctx: SockAddrContext) -> i32 {
+    addressed(&ctx, ipv6(&ctx), true) as i32
+}
+
+#[cgroup_sock_addr(sendmsg4)]
+pub fn sendmsg4(ctx: SockAddrContext) -> i32 {
+    addressed(&ctx, ipv4(&ctx), false) as i32
+}
+
+#[cgroup_sock_addr(sendmsg6)]
+pub fn sendmsg6(ctx: SockAddrContext) -> i32 {
+    addressed(&ctx, ipv6(&ctx), false) as i32
+}
+
+#[inline(always)]
+fn ipv4(ctx: &SockAddrContext) -> [u32; 4] {
+    // SAFETY: it is the program's context.
+    Peer::mapped(unsafe { (*ctx.sock_addr).user_ip4 })
+}
+
+#[inline(always)]
+fn ipv6(ctx: &SockAddrContext) -> [u32; 4] {
+    // SAFETY: it is the program's context, which must be read a word at a time.
+    [0, 1, 2, 3].map(|word| unsafe { (&raw const (*ctx.sock_addr).user_ip6[word]).read_volatile() })
+}
+
+/// The program names a peer. For a datagram that is no flow yet: only a packet shows that something was sent.
+#[inline(always)]
+fn addressed(ctx: &SockAddrContext, address: [u32; 4], connects: bool) -> Verdict {
+    let Some(state) = scope::active() else { return Verdict::Allow };
+    // SAFETY: it is the program's context.
+    let (call, handle) = unsafe { (&*ctx.sock_addr, Handle((*ctx.sock_addr).__bindgen_anon_1.sk.cast())) };
+    let by_guarded_task = scope::in_guarded_task().is_some();
+    let socket = if by_guarded_task { handle.known_or_adopt(state) } else { handle.known() };
+    let Some(socket) = socket.filter(|socket| socket.packets_seen == 1) else { return Verdict::Allow };
+    if by_guarded_task {
+        socket.used_by(state, Object::current_task());
+    }
+    let proto = packet::proto(call.type_ as u16, call.protocol as u16);
+    let peer = Peer::ip(proto, address, u16::from_be(call.user_port as u16));
+    if connects && is_tcp(call.type_, call.protocol) {
+        return Connection::new(state, socket, handle.object(), cookie(ctx.sock_addr)).asked(peer);
+    }
+    // A connected socket that sends with control data comes here with no address.
+    if peer.port != 0 {
+        socket.asked = peer;
+    }
+    Verdict::Allow
+}
+
+#[sock_ops]
+pub fn tcp_state(ctx: SockOpsContext) -> u32 {
+    tcp_changed(&ctx);
+    Verdict::Allow as u32
+}
+
+#[inline(always)]
+fn tcp_changed(ctx: &SockOpsContext) -> Option<()> {
+    let op = ctx.op();
+    let closed = op == BPF_SOCK_OPS_STATE_CB && ctx.arg(1) == tcp::CLOSE.into();
+    let starts = matches!(
+        op,
+        BPF_SOCK_OPS_TCP_CONNECT_CB
+            | BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB
+            | BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB
+            | BPF_SOCK_OPS_TCP_LISTEN_CB
+    );
+    if !closed && !starts {
+        return None;
+    }
+    let state = scope::active()?;
+    // SAFETY: it is the program's context.
+    let handle = Handle(unsafe { (*ctx.ops).__bindgen_anon_2.sk.as_mut() }.map(core::ptr::from_mut)?.cast());
+    let sock = handle.object();
+    let socket = guarded(state, handle, || starts && scope::guards_sock(state, sock))?;
+    if op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB {
+        socket.part_from_listener();
+    }
+    let mut connection = Connection::new(state, socket, sock, cookie(ctx.ops));
+    match op {
+        BPF_SOCK_OPS_TCP_CONNECT_CB => connection.connecting(),
+        BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB => connection.established(),
+        BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB => connection.accepted(),
+        BPF_SOCK_OPS_STATE_CB => connection.closed(),
+        _ => return None,
+    }
+    if starts {
+        // SAFETY: it is the program's context. Other programs' flags are kept.
+        unsafe { bpf_sock_ops_cb_flags_set(ctx.ops, (ctx.cb_flags() | BPF_SOCK_OPS_STATE_CB_FLAG) as i32) };
+    }
+    Some(())
+}
+
+#[cgroup_skb(egress)]
+pub fn egress(ctx: SkBuffContext) -> i32 {
+    let skb = Skb(ctx.skb.skb);
+    let Some((state, sock, handle)) = carrier(skb) else { return Verdict::Allow as i32 };
+    let socket = match handle.known() {
+        Some(socket) if socket.packets_seen == 1 => Some(socket),
+        None if scope::guards_packet(state, skb.0) => handle.adopt(state),
+        _ => return Verdict::Allow as i32,
+    };
+    let Some(socket) = socket else { return flow::overflow(state) as i32 };
+    let packet = Packet::parse(skb);
+    let verdict = match packet::proto(sock.type_ as u16, packet.protocol) {
+        Proto::TCP if sock.state == tcp::LISTEN.into() => Verdict::Allow,
+        Proto::TCP => Connection::new(state, socket, handle.object(), cookie(skb.0)).sent(&packet),
+        proto => {
+            datagram::sent(state, socket, &mut Datagram::new(cookie(skb.0), &packet, proto, Direction::Up))
+        }
+    };
+    verdict as i32
+}
+
+#[cgroup_skb(ingress)]
+pub fn ingress(ctx: SkBuffContext) -> i32 {
+    arrived(Skb(ctx.skb.skb));
+    Verdict::Allow as i32
+}
+
+#[inline(always)]
+fn arrived(skb: Skb) -> Option<()> {
+    let (state, sock, handle) = carrier(skb)?;
+    let tcp = is_tcp(sock.type_, sock.protocol);
+    if tcp && u32::from(u16::from_be(sock.dst_port)) != DNS_PORT {
+        return None;
+    }
+    let socket = guarded(state, handle, || scope::guards_packet(state, skb.0))?;
+    let packet = Packet::parse(skb);
+    if tcp {
+        Connection::new(state, socket, Object::NULL, cookie(skb.0)).answered(&packet);
+    } else {
+        let proto = packet::proto(sock.type_ as u16, packet.protocol);
+        datagram::received(state, socket, &mut Datagram::new(cookie(skb.0), &packet, proto, Direction::Down));
+    }
+    Some(())
+}
+
+/// The socket that a packet belongs to.
+#[inline(always)]
+fn carrier(skb: Skb) -> Option<(&'static State, &'static bpf_sock, Handle)> {
+    let state = scope::active()?;
+    // SAFETY: it is the program's context, and the verifier checks both pointers for null.
+    let sock = unsafe { bpf_sk_fullsock(skb.fields().__bindgen_anon_2.sk.as_mut()?).as_mut()? };
+    let handle = Handle(core::ptr::from_mut(sock).cast());
+    Some((state, sock, handle))
+}
+
+/// The notes on a socket of the guarded cgroup.
+#[inline(always)]
+fn guarded(state: &State, handle: Handle, is_guarded: impl FnOnce() -> bool) -> Option<&'static mut Socket> {
+    match handle.known() {
+        Some(socket) => Some(socket).filter(|socket| socket.packets_seen == 1),
+        None if is_guarded() => handle.adopt(state),
+        None => None,
+    }
+}
+
+#[inline(always)]
+fn is_tcp(socket_type: u32, protocol: u32) -> bool {
+    protocol == IPPROTO_TCP.into() && socket_type != SOCK_RAW.into()
+}
+
+#[inline(always)]
+fn cookie<T>(context: *mut T) -> u64 {
+    // SAFETY: the helper takes each of these programs' contexts.
+    unsafe { bpf_get_socket_cookie(context.cast::<c_void>()) }
+}

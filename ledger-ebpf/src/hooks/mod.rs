@@ -1,0 +1,5 @@
+//! The entry points. Each checks that the event is the guarded cgroup's and passes it on.
+
+mod cgroup;
+mod on_demand;
+mod tracing;

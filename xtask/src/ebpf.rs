@@ -1,0 +1,135 @@
+//! `cargo xtask build-ebpf`: compiles the probes into the object that the recorder embeds.
+//!
+//! The object is committed, so it must come out the same in every checkout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use object::build::elf::{Builder, SectionData};
+use object::elf::SHT_STRTAB;
+
+use crate::shell::{Run, cache, cargo, command, workspace};
+
+const OBJECT: &str = "ledger-daemon/probes.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+const LINKER_VERSION: &str = "0.10.4";
+/// Another compiler gives other bytes.
+const RUST_VERSION: &str = "1.95.0";
+const CORE_SOURCE: &str = "lib/rustlib/src/rust/library";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing, and fail if the committed object is out of date
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    install_linker()?;
+    bpf_cargo("build")?.run()?;
+    let built = without_dwarf(&fs::read(build_folder().join(TARGET).join("release/probes"))?)?;
+    let path = workspace().join(OBJECT);
+    if fs::read(&path).is_ok_and(|committed| committed == built) {
+        return Ok(());
+    }
+    ensure!(!args.check, "{OBJECT} does not match its source; run `cargo xtask build-ebpf` and commit it");
+    fs::write(&path, built).with_context(|| format!("cannot write {OBJECT}"))
+}
+
+pub fn clippy() -> Result<()> {
+    install_linker()?;
+    bpf_cargo("clippy")?.args(["--", "-D", "warnings"]).run()
+}
+
+fn build_folder() -> PathBuf {
+    workspace().join("target/ebpf")
+}
+
+fn bpf_cargo(subcommand: &str) -> Result<Command> {
+    let version = command("rustc").arg("--version").read()?;
+    ensure!(
+        version.contains(RUST_VERSION),
+        "the probes need Rust {RUST_VERSION}, and this is {}",
+        version.trim()
+    );
+    let core = core_source()?;
+    let mut flags =
+        [r#"--cfg=bpf_target_arch="x86_64""#, "-Ctarget-cpu=v3", "-Cdebuginfo=2", "-Clink-arg=--btf"]
+            .map(String::from)
+            .to_vec();
+    // Otherwise each `memset`, however small, becomes a call to a loop over single bytes.
+    flags.push("-Clink-arg=--disable-expand-memcpy-in-order".into());
+    // BTF names the source file of each instruction.
+    let mut places = vec![(workspace().to_owned(), "."), (core.clone(), "rust")];
+    places.extend(registry_sources()?.into_iter().map(|folder| (folder, "crates")));
+    flags.extend(
+        places.iter().map(|(folder, name)| format!("--remap-path-prefix={}={name}", folder.display())),
+    );
+
+    let mut cargo = cargo();
+    cargo
+        .current_dir(workspace().join("ledger-ebpf"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", core)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .args([subcommand, "--release", "--locked", "-Zbuild-std=core", "--target", TARGET, "--target-dir"])
+        .arg(build_folder());
+    Ok(cargo)
+}
+
+fn registry_sources() -> Result<Vec<PathBuf>> {
+    let home = std::env::var_os("CARGO_HOME").context("run this through `cargo xtask`")?;
+    let folders = fs::read_dir(Path::new(&home).join("registry/src"))?;
+    Ok(folders.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?)
+}
+
+/// The source of `core`, which is compiled for the BPF target along with the probes.
+fn core_source() -> Result<PathBuf> {
+    let sysroot = PathBuf::from(command("rustc").args(["--print", "sysroot"]).read()?.trim());
+    let fetched = cache()?.join("rust-src");
+    let find =
+        || [&sysroot, &fetched].into_iter().map(|root| root.join(CORE_SOURCE)).find(|path| path.exists());
+    if find().is_none() {
+        eprintln!("installing rust-src, to compile the probes");
+        let by_conda = ["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"];
+        command("rustup")
+            .args(["component", "add", "rust-src"])
+            .run()
+            .or_else(|_| {
+                command("micromamba")
+                    .args(by_conda)
+                    .arg(&fetched)
+                    .arg(format!("rust-src={RUST_VERSION}"))
+                    .run()
+            })
+            .context("cannot get the source of `core`; run `rustup component add rust-src`")?;
+    }
+    find().context("rust-src was installed, but holds no source of `core`")
+}
+
+fn install_linker() -> Result<()> {
+    let installed = command("bpf-linker").arg("--version").read();
+    if installed.is_ok_and(|version| version.contains(LINKER_VERSION)) {
+        return Ok(());
+    }
+    eprintln!("installing bpf-linker {LINKER_VERSION}, to link the probes");
+    cargo().args(["install", "bpf-linker", "--locked", "--version", LINKER_VERSION]).run()
+}
+
+/// The linker needs DWARF to make BTF, and the kernel needs only the BTF.
+fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
+    let mut elf = Builder::read(object)?;
+    for section in &mut elf.sections {
+        section.delete = section.name.strip_prefix(b".rel").unwrap_or(&section.name).starts_with(b".debug");
+    }
+    // LLVM keeps the names of sections among those of symbols, and this writer wants a table for each.
+    let names = elf.sections.add();
+    (names.name, names.sh_type, names.data) =
+        (b".shstrtab"[..].into(), SHT_STRTAB, SectionData::SectionString);
+    elf.delete_orphans();
+    let mut stripped = Vec::new();
+    elf.write(&mut stripped)?;
+    Ok(stripped)
+}
