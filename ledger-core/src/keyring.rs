@@ -84,13 +84,14 @@ impl Keyring {
         or_empty(read_public(&self.public_path()))
     }
 
-    /// Other machines' keys, with the names they were given.
-    pub fn trusted(&self) -> Result<Vec<(String, PublicKey)>, KeyError> {
+    /// Other machines' keys, each with the file that holds it.
+    pub fn trusted(&self) -> Result<Vec<(PathBuf, PublicKey)>, KeyError> {
         let dir = self.trusted_dir();
         let mut trusted = Vec::new();
         for file in or_empty(os::list(&dir).map_err(at(&dir)))? {
-            if let Some(name) = file.strip_suffix(".pub") {
-                trusted.extend(read_public(&dir.join(&file))?.into_iter().map(|key| (name.to_owned(), key)));
+            if file.ends_with(".pub") {
+                let path = dir.join(file);
+                trusted.extend(read_public(&path)?.into_iter().map(|key| (path.clone(), key)));
             }
         }
         Ok(trusted)

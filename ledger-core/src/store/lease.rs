@@ -10,6 +10,11 @@ use crate::book::LEASE;
 use crate::folder::os;
 use crate::{Timestamp, printable};
 
+/// Fails as opening `book` would if another process writes it. Makes nothing and keeps nothing.
+pub fn check_lease(book: &Path) -> Result<(), StoreError> {
+    if book.join(LEASE).exists() { Lease::take(book).map(drop) } else { Ok(()) }
+}
+
 pub(super) struct Lease(File);
 
 impl Lease {
@@ -49,4 +54,9 @@ impl Drop for Lease {
         let _ = self.0.set_len(0);
         let _ = self.0.unlock();
     }
+}
+
+/// Fails if another process writes the book. It makes nothing.
+pub fn check_lease(book: &Path) -> Result<(), StoreError> {
+    if book.join(LEASE).exists() { Lease::take(book).map(drop) } else { Ok(()) }
 }

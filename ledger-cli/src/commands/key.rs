@@ -1,0 +1,98 @@
+//! `vpnw key`: show the public key, trust another machine's, or hand over to a new one.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use ledger_core::keyring::{self, KeyError, Keyring};
+use ledger_core::{layout, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print this machine's public key (the default)
+    Show,
+    /// Trust another machine's public key when verifying
+    Trust {
+        /// What `vpnw key` prints there: the text, or a file that holds it
+        key: String,
+        /// What to call that machine
+        #[arg(long, default_value = "others")]
+        name: String,
+        /// Trust it for every user of this machine, not for you alone
+        #[arg(long)]
+        system: bool,
+    },
+    /// List the keys that are trusted, and the files that say so
+    List,
+    /// Hand over to a new machine key, which recorders use from their next segment
+    Rotate,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let machine = layout::State::from_env().keyring();
+    let answer = match args.action.as_ref().unwrap_or(&Action::Show) {
+        Action::Show => show(&machine),
+        Action::Trust { key, name, system } => trust(key, name, system.then_some(machine)),
+        Action::List => list(machine),
+        Action::Rotate => rotate(&machine),
+    };
+    let print = |lines: Vec<String>| match lines
+        .iter()
+        .try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))
+    {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.context("cannot print"),
+    };
+    answer.and_then(print).map_or_else(
+        |error| {
+            eprintln!("vpnw: {}", printable(&format!("{error:#}")));
+            ExitCode::from(2)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Whoever may read the secret sees the key that really signs. Others see the published one.
+fn show(machine: &Keyring) -> anyhow::Result<Vec<String>> {
+    let key = match machine.signing_key() {
+        Ok(key) => key.public(),
+        Err(KeyError::Io { cause, .. })
+            if matches!(cause.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) =>
+        {
+            machine.public_keys()?.pop().context("this machine has no key yet; `sudo vpnw key` makes it")?
+        }
+        Err(error) => return Err(error.into()),
+    };
+    Ok(vec![key.to_string()])
+}
+
+fn trust(key: &str, name: &str, system: Option<Keyring>) -> anyhow::Result<Vec<String>> {
+    let keys = keyring::public_keys_from(key)?;
+    let ring =
+        system.or_else(layout::user_keyring).context("you have no home folder; set HOME, or use --system")?;
+    let file = ring.trust(name, &keys)?;
+    Ok(keys.iter().map(|key| format!("trusted {key}; to undo, remove it from {}", file.display())).collect())
+}
+
+fn list(machine: Keyring) -> anyhow::Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for ring in [Some(machine), layout::user_keyring()].into_iter().flatten() {
+        let own = ring.public_keys()?.into_iter().map(|key| (ring.public_path(), key));
+        lines.extend(own.chain(ring.trusted()?).map(|(file, key)| format!("{key}  {}", file.display())));
+    }
+    Ok(lines)
+}
+
+fn rotate(machine: &Keyring) -> anyhow::Result<Vec<String>> {
+    let key = machine.rotate()?;
+    eprintln!(
+        "The old key has handed over and is deleted. A running recorder changes at its next segment, or on SIGUSR1."
+    );
+    Ok(vec![key.to_string()])
+}
