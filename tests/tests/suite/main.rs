@@ -2,3 +2,10 @@
 //!
 //! `cargo xtask vm` runs the modules that `xtask/src/vm/suite.rs` lists again on other kernels. A test
 //! marked `#[ignore = "VM only"]` runs there alone.
+
+mod doctor;
+mod guard;
+mod query_ledger;
+mod query_log;
+mod query_where;
+mod scenario;

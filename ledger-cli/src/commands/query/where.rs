@@ -1,0 +1,97 @@
+//! `vpnw where`: one row for each destination.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
+use ledger_query::{Answer, Edge, Findings, GroupBy, Question};
+
+use super::args::{self, Filters, Ledger};
+use super::output::Output;
+use super::{ask, caveats, conclude, csv, destinations, exit};
+
+/// About one screen.
+const TERMINAL_ROWS: usize = 40;
+
+const EXAMPLES: &str = "\
+Examples:
+  vpnw where                                  the latest run
+  vpnw where agent.slice --since 2h           the last two hours of a cgroup's book
+  vpnw where agent.slice --new-since today    destinations never seen before today
+  vpnw where --program curl --port 443 --by hour
+  vpnw where run.ledger --host example.com --csv > ticket.csv
+
+Exits with 1 if the ledger is changed or cut short, and 2 if it cannot be checked.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    ledger: Ledger,
+    /// Group the destinations
+    #[arg(long, ignore_case = true)]
+    by: Option<By>,
+    /// Only destinations and names that the ledger does not show before this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    new_since: Option<String>,
+    /// Show every row on a terminal too, not just the largest and the flagged ones
+    #[arg(long)]
+    all: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Print CSV, with the verdict on standard error
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Program,
+    Unit,
+    Hour,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    exit(answer(args))
+}
+
+fn answer(args: &Args) -> anyhow::Result<ExitCode> {
+    let now = ZonedDateTime::now();
+    let question = Question {
+        filter: args.filters.parse(&now)?,
+        by: args.by.map(|by| match by {
+            By::Program => GroupBy::Program,
+            By::Unit => GroupBy::Unit,
+            By::Hour => GroupBy::Hour(now.time_zone().clone()),
+        }),
+        new_since: args::time("--new-since", args.new_since.as_deref(), Edge::Start, &now)?,
+    };
+    let answer = ask(&args.ledger.resolve()?, true, |source| source.destinations(&question))?;
+    conclude(&answer.report, print(args, &question, &answer, now.time_zone()))
+}
+
+fn print(args: &Args, question: &Question, answer: &Answer<Findings>, zone: &TimeZone) -> io::Result<()> {
+    let mut out = Output::stdout();
+    if args.json && out.is_terminal {
+        out.json_line(&serde_json::to_string(answer)?)?;
+    } else if args.json {
+        serde_json::to_writer(out.raw(), answer)?;
+        writeln!(out.raw())?;
+    } else if args.csv {
+        csv::print(&mut out, &answer.found, question.by.is_some())?;
+        out.flush()?;
+        out = Output::stderr();
+        destinations::print_departures(&mut out, &answer.found, zone)?;
+        caveats::print(&mut out, answer, zone)?;
+    } else {
+        let rows_max = if out.is_terminal && !args.all { TERMINAL_ROWS } else { usize::MAX };
+        destinations::print(&mut out, &answer.found, question.by.is_some(), rows_max, zone)?;
+        out.end_line()?;
+        caveats::print(&mut out, answer, zone)?;
+    }
+    out.flush()
+}

@@ -1,0 +1,86 @@
+//! How amounts, times, peers and remarks are worded.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ledger_query::{Bytes, Name, Peer, Remark};
+
+pub const NO_NAME: &str = "no name seen";
+const LISTED_MAX: usize = 3;
+
+pub fn bytes(count: u64) -> String {
+    const UNITS: [&str; 6] = ["kB", "MB", "GB", "TB", "PB", "EB"];
+    let mut amount = count as f64 / 1000.0;
+    let mut unit = 0;
+    while amount >= 999.95 {
+        (amount, unit) = (amount / 1000.0, unit + 1);
+    }
+    if count < 1000 { format!("{count} B") } else { format!("{amount:.1} {}", UNITS[unit]) }
+}
+
+pub fn exact_bytes(Bytes { up, down }: Bytes) -> String {
+    format!("sent {up} B, received {down} B")
+}
+
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    match count.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+/// The first few items, and how many more there are.
+pub fn some_of<T: AsRef<str>>(items: &[T]) -> String {
+    let listed = items.iter().take(LISTED_MAX).map(T::as_ref).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(LISTED_MAX) {
+        0 => listed,
+        more => format!("{listed} and {more} more"),
+    }
+}
+
+pub fn moment(time: Timestamp, zone: &TimeZone) -> String {
+    time.to_zoned_datetime(zone.clone()).strftime("%F %T %Z").to_string()
+}
+
+/// `tcp 192.0.2.7:443`, `unix /run/docker.sock`, `raw/47 192.0.2.7`.
+pub fn peer(peer: &Peer) -> String {
+    let proto = if peer.proto.is_empty() { "other" } else { &peer.proto };
+    let protocol = peer.protocol.map(|number| format!("/{number}")).unwrap_or_default();
+    let place = match (peer.ip, &peer.path, peer.port) {
+        (Some(IpAddr::V6(ip)), _, Some(port)) => format!("[{ip}]:{port}"),
+        (Some(ip), _, Some(port)) => format!("{ip}:{port}"),
+        (Some(ip), _, None) => ip.to_string(),
+        (None, Some(path), Some(port)) => format!("{path}:{port}"),
+        (None, Some(path), None) => path.to_string(),
+        (None, None, Some(port)) => format!("port {port}"),
+        (None, None, None) => "peer not seen".to_owned(),
+    };
+    format!("{proto}{protocol} {place}")
+}
+
+pub fn name(name: &Name) -> String {
+    let port = name.port.map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}{port} ({})", name.host, name.source.as_str())
+}
+
+pub fn remark(remark: &Remark) -> String {
+    match remark {
+        Remark::Delegates(service) => format!("WORK DONE OUTSIDE THE CGROUP: {service}"),
+        Remark::Disagrees => "NAME DISAGREES WITH DNS".to_owned(),
+        Remark::Ech => "ECH may hide another name".to_owned(),
+        Remark::NameMissing(why) => why.to_string(),
+        Remark::Error(error) => error.to_string(),
+        Remark::PreExisting => "open before recording, earlier bytes unknown".to_owned(),
+        Remark::MadeOutside => "socket made outside the cgroup".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn amounts_round_into_the_next_unit() {
+        let amounts = [0, 999, 1000, 999_949, 999_950, u64::MAX].map(super::bytes);
+        assert_eq!(amounts, ["0 B", "999 B", "1.0 kB", "999.9 kB", "1.0 MB", "18.4 EB"]);
+    }
+}

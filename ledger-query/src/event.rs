@@ -1,0 +1,127 @@
+//! An event as queries see it.
+
+use jiff::Timestamp;
+use ledger_core::read::EventRef;
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+use smol_str::SmolStr;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(crate) enum Kind {
+    #[serde(rename = "run.start")]
+    RunStart,
+    #[serde(rename = "gap")]
+    Gap,
+    #[serde(rename = "overflow.refused")]
+    Refused,
+    #[serde(rename = "process.start")]
+    ProcessStart,
+    #[serde(rename = "process.exit")]
+    ProcessExit,
+    #[serde(rename = "process.leave")]
+    ProcessLeave,
+    #[serde(rename = "connection.attempt")]
+    Attempt,
+    #[serde(rename = "connection.open")]
+    Open,
+    #[serde(rename = "connection.error")]
+    Error,
+    #[serde(rename = "connection.totals")]
+    Totals,
+    #[serde(rename = "connection.close")]
+    Close,
+    #[serde(rename = "connection.writer")]
+    Writer,
+    #[serde(rename = "connection.name")]
+    Name,
+    #[serde(rename = "policy.deny")]
+    Deny,
+    #[serde(rename = "dns.query")]
+    DnsQuery,
+    #[serde(rename = "dns.result")]
+    DnsResult,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Kind {
+    /// Whether the event tells of its flow's own destination, outcome or bytes.
+    pub fn describes_flow(self) -> bool {
+        use Kind::*;
+        matches!(self, Attempt | Open | Error | Totals | Close | Writer | Name | Deny)
+    }
+}
+
+/// The fields that common events have.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Fields {
+    pub proto: Option<SmolStr>,
+    pub protocol: Option<u8>,
+    pub ip: Option<SmolStr>,
+    pub path: Option<SmolStr>,
+    pub port: Option<u32>,
+    pub local_port: Option<u32>,
+    pub netns: Option<u64>,
+    pub inbound: bool,
+    pub origin: Option<SmolStr>,
+    pub delegates: Option<SmolStr>,
+    pub host: Option<SmolStr>,
+    pub host_source: Option<SmolStr>,
+    pub candidates: Vec<SmolStr>,
+    pub source: Option<SmolStr>,
+    pub missing: Option<SmolStr>,
+    pub ech: bool,
+    pub disagrees: bool,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    pub error: Option<SmolStr>,
+    pub reason: Option<SmolStr>,
+    pub proc: Option<SmolStr>,
+    pub exe: Option<SmolStr>,
+    pub agent: Option<SmolStr>,
+}
+
+/// What is read from an event on a worker thread. It borrows nothing, so it can be sent on.
+#[derive(Debug, Default)]
+pub(crate) struct Parsed {
+    ts: Timestamp,
+    kind: Kind,
+    /// `None` if some field does not have the type that its name promises.
+    fields: Option<Fields>,
+}
+
+impl Parsed {
+    pub fn of(stored: &EventRef<'_>) -> Self {
+        Self {
+            ts: stored.ts.parse().unwrap_or_default(),
+            kind: Kind::deserialize(StrDeserializer::<Error>::new(stored.kind)).unwrap_or_default(),
+            fields: serde_json::from_str(stored.fields).ok(),
+        }
+    }
+
+    pub fn event<'a>(&'a self, stored: EventRef<'a>) -> Event<'a> {
+        static NO_FIELDS: std::sync::LazyLock<Fields> = std::sync::LazyLock::new(Fields::default);
+        let (fields, misread) = (self.fields.as_ref().unwrap_or_else(|| &NO_FIELDS), self.fields.is_none());
+        Event { ts: self.ts, kind: self.kind, pid: stored.pid, conn: stored.conn, fields, misread, stored }
+    }
+}
+
+pub(crate) struct Event<'a> {
+    pub ts: Timestamp,
+    pub kind: Kind,
+    pub pid: Option<u32>,
+    pub conn: Option<u64>,
+    pub fields: &'a Fields,
+    /// Its fields could not be read, and `fields` is empty.
+    pub misread: bool,
+    pub stored: EventRef<'a>,
+}
+
+impl<'a> Event<'a> {
+    /// The fields of a rare kind of event, read again as `F` so that they cost the common kinds nothing.
+    pub fn fields_as<F: Deserialize<'a> + Default>(&self) -> F {
+        serde_json::from_str(self.stored.fields).unwrap_or_default()
+    }
+}

@@ -1,0 +1,169 @@
+//! Picks the events that a filter asks for, each with its flow and process.
+
+use std::borrow::Cow;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use ledger_core::Position;
+use ledger_core::read::{Entry, ReadError};
+
+use crate::coverage::Gap;
+use crate::event::{Event, Kind};
+use crate::filter::Filter;
+use crate::flow::Flow;
+use crate::process::{Process, Processes};
+use crate::read::{Answer, Item, Source, parse, position};
+
+/// An event as it is stored, and where.
+#[derive(Clone, Debug)]
+pub struct StoredEvent<'a> {
+    pub position: Position,
+    pub time: Timestamp,
+    pub kind: Cow<'a, str>,
+    pub pid: Option<u32>,
+    pub conn: Option<u64>,
+    pub json: Cow<'a, str>,
+    /// JSON.
+    pub fields: Cow<'a, str>,
+}
+
+impl<'a> StoredEvent<'a> {
+    pub(crate) fn new(position: Position, event: &Event<'a>) -> Self {
+        let Event { ts: time, pid, conn, stored, .. } = *event;
+        Self {
+            position,
+            time,
+            kind: stored.kind.into(),
+            pid,
+            conn,
+            json: stored.json.into(),
+            fields: stored.fields.into(),
+        }
+    }
+
+    pub(crate) fn into_owned(self) -> StoredEvent<'static> {
+        let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
+        let Self { position, time, kind, pid, conn, json, fields } = self;
+        StoredEvent { position, time, kind: own(kind), pid, conn, json: own(json), fields: own(fields) }
+    }
+}
+
+pub enum Selected<'a> {
+    /// `flow` is as far as it is known when the event is selected.
+    Event { event: &'a StoredEvent<'a>, flow: Option<&'a Flow>, process: Option<&'a Process> },
+    /// A lost mark: `count` events were never written.
+    Lost { position: Position, count: u64 },
+}
+
+#[derive(Default)]
+struct Watched {
+    flow: Flow,
+    matched: bool,
+    /// Its events so far, in case it matches once it has a name. Of running totals only the latest is held.
+    held: Vec<StoredEvent<'static>>,
+}
+
+/// Gaps are selected whatever else is asked, since they may hide what is asked for.
+pub struct Selector<'f> {
+    filter: &'f Filter,
+    processes: Processes,
+    flows: HashMap<u64, Watched>,
+    last_time: Timestamp,
+}
+
+impl Source<'_> {
+    /// Shows `show` the events that `filter` asks for, until it breaks off.
+    pub fn events(
+        self,
+        filter: &Filter,
+        mut show: impl FnMut(Selected<'_>) -> ControlFlow<()>,
+    ) -> Result<Answer<()>, ReadError> {
+        let mut selector = Selector::new(filter);
+        self.scan(filter.window, |entry, item| selector.select(position(entry), item, &mut show))
+    }
+}
+
+impl<'f> Selector<'f> {
+    pub fn new(filter: &'f Filter) -> Self {
+        Self { filter, processes: Processes::default(), flows: HashMap::default(), last_time: Timestamp::MIN }
+    }
+
+    /// Takes the next entry from a follower.
+    pub fn feed(
+        &mut self,
+        entry: &Entry<'_>,
+        show: &mut impl FnMut(Selected<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        self.select(position(entry), &Item::new(entry, &parse(entry)), show)
+    }
+
+    fn select(
+        &mut self,
+        position: Position,
+        item: &Item<'_>,
+        show: &mut impl FnMut(Selected<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let (filter, window) = (self.filter, self.filter.window);
+        let event = match *item {
+            Item::Event(ref event) => event,
+            Item::Lost(count) if window.contains(self.last_time) => {
+                return show(Selected::Lost { position, count });
+            }
+            Item::Lost(_) => return ControlFlow::Continue(()),
+        };
+        self.last_time = event.ts;
+        let process = self.processes.observe(event);
+        let stored = StoredEvent::new(position, event);
+        let watched = event.conn.and_then(|conn| self.flows.get(&conn));
+        let flow = watched.map(|watched| &watched.flow);
+        let wanted = match (event.kind, event.fields.host.as_deref()) {
+            (Kind::Gap, _) => Gap::of(event).overlaps(window),
+            (Kind::DnsQuery | Kind::DnsResult, Some(host)) => {
+                window.contains(event.ts) && filter.admits_lookup(host, flow, process.as_deref())
+            }
+            (kind, _) if kind.describes_flow() || flow.is_some() => {
+                return self.flow_event(event, stored, process, show);
+            }
+            _ => window.contains(event.ts) && filter.admits_process(process.as_deref()),
+        };
+        let process = process.as_deref().or(flow.and_then(|flow| flow.process.as_deref()));
+        if wanted {
+            show(Selected::Event { event: &stored, flow, process })
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    fn flow_event(
+        &mut self,
+        event: &Event<'_>,
+        stored: StoredEvent<'_>,
+        process: Option<Arc<Process>>,
+        show: &mut impl FnMut(Selected<'_>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let mut lone = Watched::default();
+        let Watched { flow, matched, held } =
+            event.conn.map_or(&mut lone, |conn| self.flows.entry(conn).or_default());
+        if event.kind.describes_flow() {
+            flow.apply(event, process);
+        }
+        *matched = *matched || self.filter.admits_flow(flow);
+        let is_in_time = self.filter.window.contains(event.ts);
+        if *matched {
+            for event in std::mem::take(held).iter().chain(is_in_time.then_some(&stored)) {
+                let process =
+                    flow.senders().find(|sender| Some(sender.pid) == event.pid).or(flow.process.as_deref());
+                show(Selected::Event { event, flow: Some(flow), process })?;
+            }
+        } else if is_in_time && !flow.ended {
+            held.pop_if(|last| matches!(event.kind, Kind::Totals | Kind::Other) && last.kind == stored.kind);
+            held.push(stored.into_owned());
+        }
+        if let (true, Some(conn)) = (flow.ended, event.conn) {
+            self.flows.remove(&conn);
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,109 @@
+//! The processes that are running at a point of the ledger.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::event::{Event, Kind};
+
+/// One process running one program.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub pid: u32,
+    pub proc: Option<Box<str>>,
+    /// The executable's path, or the command's name in a ledger that has no more.
+    pub exe: Option<Arc<str>>,
+    pub cmd: Option<Box<str>>,
+    pub unit: Option<Arc<str>>,
+    pub container: Option<Arc<str>>,
+    pub agent: Option<Arc<str>>,
+}
+
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Process {
+    pub fn program(&self) -> Option<&str> {
+        self.exe.as_deref().map(file_name)
+    }
+
+    /// All that a user may call the program: `/usr/bin/python3.12` also goes by `python3` and `python`.
+    pub(crate) fn program_names(&self) -> impl Iterator<Item = &str> {
+        let stem = self.program().and_then(|name| name.split('.').next());
+        let unversioned = stem.map(|stem| stem.trim_end_matches(|c: char| c.is_ascii_digit()));
+        [self.exe.as_deref(), self.program(), stem, unversioned, self.cmd.as_deref()].into_iter().flatten()
+    }
+
+    /// The unit with and without its type, and the container's id in full and as engines shorten it.
+    pub(crate) fn unit_names(&self) -> impl Iterator<Item = &str> {
+        let (unit, container) = (self.unit.as_deref(), self.container.as_deref());
+        let untyped = unit.and_then(|unit| unit.rsplit_once('.')).map(|(name, _)| name);
+        [unit, untyped, container, container.and_then(|id| id.get(..12))].into_iter().flatten()
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Start {
+    cmd: Option<Box<str>>,
+    unit: Option<Arc<str>>,
+    container: Option<Arc<str>>,
+    #[serde(default)]
+    parents: Vec<Parent>,
+}
+
+#[derive(Deserialize)]
+struct Parent {
+    pid: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    by_pid: HashMap<u32, Arc<Process>>,
+    /// The name of the run's policy: the agent of a process that gives no other.
+    default_agent: Option<Arc<str>>,
+}
+
+impl Processes {
+    /// Takes note of `event`, and returns the process that it is about.
+    pub fn observe(&mut self, event: &Event<'_>) -> Option<Arc<Process>> {
+        if event.kind == Kind::RunStart {
+            self.default_agent = event.fields_as::<Value>()["policy"]["name"].as_str().map(Arc::from);
+        }
+        let (pid, fields) = (event.pid?, event.fields);
+        let is_same =
+            |known: &&Arc<Process>| fields.proc.is_none() || known.proc.as_deref() == fields.proc.as_deref();
+        let known = self.by_pid.get(&pid).filter(is_same).filter(|_| event.kind != Kind::ProcessStart);
+        let mut process = known.cloned().unwrap_or_else(|| Arc::new(self.describe(pid, event)));
+        let is_new = known.is_none() && (event.kind == Kind::ProcessStart);
+        let new_agent = fields.agent.as_deref().filter(|&agent| process.agent.as_deref() != Some(agent));
+        if let Some(agent) = new_agent {
+            Arc::make_mut(&mut process).agent = Some(agent.into());
+        }
+        if event.kind == Kind::ProcessExit && known.is_some() {
+            self.by_pid.remove(&pid);
+        } else if is_new || new_agent.is_some() {
+            self.by_pid.insert(pid, Arc::clone(&process));
+        }
+        Some(process)
+    }
+
+    fn describe(&self, pid: u32, event: &Event<'_>) -> Process {
+        let start: Start =
+            if event.kind == Kind::ProcessStart { event.fields_as() } else { Start::default() };
+        let lineage = std::iter::once(pid).chain(start.parents.iter().map(|parent| parent.pid));
+        let inherited =
+            lineage.filter_map(|pid| self.by_pid.get(&pid)).find_map(|process| process.agent.clone());
+        Process {
+            pid,
+            proc: event.fields.proc.as_deref().map(Box::from),
+            exe: event.fields.exe.as_deref().or(start.cmd.as_deref()).map(Arc::from),
+            cmd: start.cmd,
+            unit: start.unit,
+            container: start.container,
+            agent: inherited.or_else(|| self.default_agent.clone()),
+        }
+    }
+}
