@@ -14,6 +14,7 @@ mod lookups;
 mod process;
 mod read;
 mod recent;
+mod rows;
 mod sorted_set;
 mod story;
 mod tally;

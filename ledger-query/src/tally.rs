@@ -1,25 +1,23 @@
 //! Adds events up to destinations, in one pass. Only open flows and rows are held.
 
-use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::mem;
 use std::sync::Arc;
 
-use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
-use indexmap::IndexMap;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::destination::{Destination, Details, Place, Traffic};
+use crate::destination::{Destination, Place, Traffic};
 use crate::event::{Event, Kind};
 use crate::filter::Filter;
 use crate::flow::{Bytes, Flow, NameSource, Peer};
 use crate::lookups::{LookedUpDomain, Lookups};
 use crate::process::{Process, Processes};
 use crate::recent::Recent;
+use crate::rows::{self, Rows};
 
 #[derive(Clone, Debug)]
 pub enum GroupBy {
@@ -88,7 +86,7 @@ pub(crate) struct Tally<'q> {
     processes: Processes,
     open: HashMap<u64, OpenFlow>,
     ended: Recent<EndedFlow>,
-    rows: IndexMap<Place, (Traffic, Details), RandomState>,
+    rows: Rows,
     /// The identities of destinations from before `new_since`.
     old: HashSet<Place>,
     lookups: Lookups,
@@ -103,7 +101,7 @@ impl<'q> Tally<'q> {
             processes: Processes::default(),
             open: HashMap::default(),
             ended: Recent::default(),
-            rows: IndexMap::default(),
+            rows: Rows::default(),
             old: HashSet::default(),
             lookups: Lookups::default(),
             departures: Vec::new(),
@@ -134,11 +132,11 @@ impl<'q> Tally<'q> {
         for flow in mem::take(&mut self.open).into_values() {
             self.settle(flow);
         }
-        let mut destinations: Vec<_> = (self.rows.into_iter())
-            .filter(|(place, _)| self.old.is_empty() || !self.old.contains(&identity(place)))
-            .map(|(place, (traffic, details))| Destination { place, traffic, details })
-            .collect();
-        sort(&mut destinations, self.question.by.as_ref());
+        let mut destinations = self.rows.into_vec();
+        if !self.old.is_empty() {
+            destinations.retain(|row| !self.old.contains(&identity(&row.place)));
+        }
+        rows::sort(&mut destinations, self.question.by.as_ref());
         Findings { destinations, lookups: self.lookups.finish(), departures: self.departures }
     }
 
@@ -151,7 +149,7 @@ impl<'q> Tally<'q> {
                 Some(ended) => {
                     let more = ended.bytes.advance(event.fields);
                     if let Some(row) = ended.row.filter(|_| window.contains(event.ts)) {
-                        self.rows[row].0.bytes.add(more);
+                        self.rows.at(row).traffic.bytes.add(more);
                     }
                     return;
                 }
@@ -196,11 +194,10 @@ impl<'q> Tally<'q> {
         // A flow that spans hours is counted in the first, and only its bytes in the others.
         let (mut connections, mut failed, mut denied) = (1, flow.failed.into(), flow.denied.into());
         let mut add = |Share { hour, traffic }: Share, place: Place| {
-            let entry = self.rows.entry(Place { group: hour.or_else(|| group.clone()), ..place });
-            let index = entry.index();
-            let (sum, details) = entry.or_insert_with(|| (Traffic::NONE, Details::default()));
-            sum.add(&Traffic { connections, failed, denied, ..traffic });
-            details.add(&flow);
+            let index = self.rows.index_of(Place { group: hour.or_else(|| group.clone()), ..place });
+            let row = self.rows.at(index);
+            row.traffic.add(&Traffic { connections, failed, denied, ..traffic });
+            row.details.add(&flow);
             (connections, failed, denied) = (0, 0, 0);
             index
         };
@@ -287,19 +284,4 @@ fn identity(place: &Place) -> Place {
         None => place.peer.clone(),
     };
     Place { group: None, peer, ..place.clone() }
-}
-
-fn sort(rows: &mut [Destination], by: Option<&GroupBy>) {
-    let mut sent_by_group: HashMap<Option<Arc<str>>, u64> = HashMap::default();
-    if let Some(GroupBy::Program | GroupBy::Unit) = by {
-        for row in rows.iter() {
-            let sent = sent_by_group.entry(row.place.group.clone()).or_default();
-            *sent = sent.saturating_add(row.traffic.bytes.up);
-        }
-    }
-    // Rows are large, so their keys are sorted and each row moves once.
-    rows.sort_by_cached_key(|Destination { place, traffic, .. }| {
-        let group = (Reverse(sent_by_group.get(&place.group).copied()), place.group.clone());
-        (group, Reverse(traffic.bytes.up), traffic.first)
-    });
 }
