@@ -7,5 +7,5 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    commands::Cli::parse().run()
+    commands::Cli::try_parse().map_or_else(commands::not_run, commands::Cli::run)
 }

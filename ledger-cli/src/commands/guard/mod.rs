@@ -1,0 +1,102 @@
+//! `vpnw guard`: records one command.
+//!
+//! `vpnw` forks the [`child`] that will become the command, and starts the [`recorder`]. Once the probes are
+//! attached to the child's new cgroup, the child gives up its privileges ([`confine`]) and calls `exec`. So
+//! terminal, streams and environment are the caller's by nature, and `vpnw` is left to [`supervise`].
+
+mod child;
+pub mod confine;
+mod files;
+pub mod recorder;
+mod supervise;
+mod user;
+
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+use std::process::ExitCode;
+
+use ledger_core::guard_protocol::{Blame, Failure, Fault, Request};
+use ledger_core::{layout, printable};
+use nix::unistd::geteuid;
+
+use child::Child;
+use recorder::Recorder;
+use supervise::{End, Supervisor};
+use user::Account;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the ledger to this new file [default: runs/RUN.ledger in the state folder]
+    #[arg(long, value_name = "FILE")]
+    ledger: Option<PathBuf>,
+    /// Append a copy of events and checkpoints to this file [default: beside the ledger]
+    #[arg(long, value_name = "TRACE")]
+    out: Option<PathBuf>,
+    /// Run the command as this user, by name or number (root only)
+    #[arg(long)]
+    user: Option<String>,
+    /// Accepted for scripts written for VPN Works; the ledger is always on
+    #[arg(long, value_parser = ["ledger"], ignore_case = true)]
+    plugin: Vec<String>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    match guard(args) {
+        Ok(end) => end.pass_on(),
+        Err(failure) => ExitCode::from(report(&failure)),
+    }
+}
+
+/// Shows a wrong call in one line, with an exit code that is not likely to be the command's own.
+pub fn wrong_call(error: &clap::Error) -> ExitCode {
+    let text = error.to_string();
+    let cause: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    let cause = cause.join(" ");
+    let failure =
+        Fault::Usage.because(format!("{}; see `vpnw guard --help`", cause.trim_start_matches("error: ")));
+    ExitCode::from(report(&failure))
+}
+
+fn guard(args: &Args) -> Result<End, Failure> {
+    let account = args.user.as_deref().map(Account::find).transpose().blame(Fault::Usage)?.flatten();
+    let ledger = args.ledger.as_deref().map(files::check_ledger).transpose().blame(Fault::Usage)?;
+    let trace = args.out.clone().or_else(|| ledger.as_deref().map(layout::default_trace));
+    let trace = trace.as_deref().map(files::check_trace).transpose().blame(Fault::Usage)?;
+    let state_dir = path::absolute(layout::state_dir()).blame(Fault::Usage)?;
+    let uid = account.as_ref().map_or(geteuid(), Account::uid).as_raw();
+
+    let child = Child::fork(&args.command, account, &state_dir)?;
+    let pid = child.pid();
+    let (recorder, ready) =
+        Recorder::start(|socket| Request { socket, pid: pid.as_raw(), uid, state_dir, ledger, trace })?;
+    let link_to = |ledger: &Path| {
+        files::link_for_caller(&ready.run, ledger)
+            .unwrap_or_else(|error| say(format_args!("vpnw: {error:#}")));
+    };
+    link_to(&ready.ledger);
+
+    let supervisor = Supervisor::new(pid, recorder).blame(Fault::Internal)?;
+    child.release(&ready);
+    let (end, sealed) =
+        supervisor.run().inspect_err(|_| say(format_args!("ledger: {}", ready.ledger.display())))?;
+    if sealed.ledger != ready.ledger {
+        link_to(&sealed.ledger);
+    }
+    say(format_args!("ledger: {}\nlast hash: {}", sealed.ledger.display(), sealed.last_hash));
+    Ok(end)
+}
+
+/// Prints the failure and gives its exit code.
+fn report(failure: &Failure) -> u8 {
+    say(format_args!("vpnw: {}", printable(&failure.message)));
+    failure.fault as u8
+}
+
+/// A line on standard error, which may be gone by now; the command's exit code matters more.
+fn say(line: std::fmt::Arguments) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
