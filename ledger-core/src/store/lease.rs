@@ -55,8 +55,3 @@ impl Drop for Lease {
         let _ = self.0.unlock();
     }
 }
-
-/// Fails if another process writes the book. It makes nothing.
-pub fn check_lease(book: &Path) -> Result<(), StoreError> {
-    if book.join(LEASE).exists() { Lease::take(book).map(drop) } else { Ok(()) }
-}
