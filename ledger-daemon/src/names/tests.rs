@@ -282,6 +282,20 @@ fn a_name_disagrees_only_with_what_dns_said_of_the_same_peer() {
     }
 }
 
+/// The samples are the first bytes that OpenSSL and aioquic send; each QUIC hello takes three datagrams.
+#[test]
+fn hellos_of_other_implementations_are_read() {
+    let mut rig = Rig::default();
+    rig.send_at(0, include_bytes!("samples/openssl.bin"));
+    assert_eq!(rig.close(), json!([{"source": "tls", "host": "real.example"}]));
+    for sample in [&include_bytes!("samples/aioquic-v1.bin")[..], include_bytes!("samples/aioquic-v2.bin")] {
+        sample
+            .chunks(1200)
+            .for_each(|datagram| rig.feed(443, Direction::Sent, Transport::Datagram, datagram));
+        assert_eq!(rig.close(), json!([{"source": "quic", "host": "real.example"}]));
+    }
+}
+
 #[test]
 fn quic_keys_match_the_examples_of_rfc_9001_and_rfc_9369() {
     let want = [
