@@ -65,8 +65,9 @@ impl Cage {
         &self.folder
     }
 
-    pub fn admit(&self, command: &Process) -> io::Result<()> {
+    pub fn admit(&self, command: &Process) -> Result<()> {
         fs::write(self.folder.join("cgroup.procs"), command.pid.to_string())
+            .with_context(|| format!("cannot move the command into cgroup {}", self.folder.display()))
     }
 }
 

@@ -35,7 +35,6 @@ pub fn record(request: &Request, caller: &Caller) -> Result<Sealed, Failure> {
     let run = RunId::random();
     let command = caller.command(request).blame(Fault::Internal)?;
     let cage = Cage::around(&command, run.as_str(), caller.uid()).blame(Fault::Machine)?;
-    cage.admit(&command).blame(Fault::Machine)?;
 
     let state = State::new(&request.state_dir);
     let made = state
@@ -45,7 +44,7 @@ pub fn record(request: &Request, caller: &Caller) -> Result<Sealed, Failure> {
     let ledger = request.ledger.clone().unwrap_or_else(|| state.run(&run));
     let trace = request.trace.clone().unwrap_or_else(|| default_trace(&ledger));
     let ready = Ready { run: run.to_string(), ledger, trace, cgroup: cage.folder().to_owned() };
-    let (recorder, files) = start(&ready, run, &state, [caller.uid(), request.uid])?;
+    let (recorder, files) = start(&ready, run, &state, [caller.uid(), request.uid], || cage.admit(&command))?;
 
     // If `vpnw` is gone, so is the command, and the ledger is ended like any other.
     let _ = send(&caller.socket, &Report::Ready(ready));
@@ -59,23 +58,23 @@ pub fn record(request: &Request, caller: &Caller) -> Result<Sealed, Failure> {
     Ok(Sealed { ledger: files.settle(&state.run(&run)).blame(Fault::Internal)?, last_hash })
 }
 
-/// Makes the files and attaches the probes, or else leaves no file.
+/// Makes the files, attaches the probes and admits the command, or else leaves no file.
 fn start(
     ready: &Ready,
     run: RunId,
     state: &State,
     readers: [u32; 2],
+    admit: impl FnOnce() -> anyhow::Result<()> + Send,
 ) -> Result<(Recorder, RunFiles), Failure> {
     let target = Target::exact(&ready.cgroup).blame(Fault::Machine)?;
     let options =
         Options { trace: Trace::At(ready.trace.clone()), ..Options::new(Keys::Ring(state.keyring())) };
     let output = Output::Ledger(ready.ledger.clone(), run);
-    let started = Recorder::start(Settings {
-        target,
-        output,
-        options,
-        tuning: Tuning::default(),
-        on_stop: OnStop::Detach,
+    let settings = Settings { target, output, options, tuning: Tuning::default(), on_stop: OnStop::Detach };
+    // A move between cgroups sleeps for many milliseconds, so the probes load meanwhile.
+    let (started, admitted) = std::thread::scope(|scope| {
+        let admitting = scope.spawn(admit);
+        (Recorder::start(settings), admitting.join().expect("admitting does not panic"))
     });
     let fault = if started.as_ref().is_err_and(anyhow::Error::is::<StoreError>) {
         Fault::Usage
@@ -83,7 +82,8 @@ fn start(
         Fault::Machine
     };
     let recorder = started.blame(fault)?;
-    match RunFiles::hold(&ready.ledger, &ready.trace, readers).blame(Fault::Usage) {
+    let hold = |()| RunFiles::hold(&ready.ledger, &ready.trace, readers).blame(Fault::Usage);
+    match admitted.blame(Fault::Machine).and_then(hold) {
         Ok(files) => Ok((recorder, files)),
         Err(failure) => recorder.discard().blame(Fault::Internal).and(Err(failure)),
     }

@@ -12,8 +12,13 @@ use crate::shell::{Run, command, source_files, workspace};
 
 /// The modules of the suite whose results depend on the kernel or on systemd.
 const MODULES: &[&str] = &[
-    "doctor", //
-    "guard",
+    "doctor",
+    "guard::confinement",
+    "guard::endings",
+    "guard::passes_through",
+    "guard::records",
+    "faults",
+    "scenario",
 ];
 
 /// A test with this in its path needs something that the guest lacks.
@@ -68,7 +73,7 @@ fn tests(suite: &Path, filters: &[String]) -> Result<String> {
     if filters.is_empty() {
         let vm_only = list(&["--ignored".into()])?;
         let in_listed_module =
-            |name: &str| name.split_once("::").is_some_and(|(top, _)| MODULES.contains(&top));
+            |name: &str| MODULES.iter().any(|module| name.starts_with(&format!("{module}::")));
         names.retain(|name| vm_only.contains(name) || in_listed_module(name));
     }
     names.retain(|name| !name.contains(HOST_ONLY));

@@ -38,7 +38,11 @@ impl Child {
 
         // SAFETY: `vpnw guard` has only this thread, so the child may do all that the parent may.
         match unsafe { fork() }.blame(Fault::Internal)? {
-            ForkResult::Parent { child } => Ok(Self { pid: child, gate: Some(gate) }),
+            ForkResult::Parent { child } => {
+                // Had the caller left SIGCHLD ignored, the kernel would throw the command's exit code away.
+                super::supervise::reset(Signal::SIGCHLD);
+                Ok(Self { pid: child, gate: Some(gate) })
+            }
             ForkResult::Child => {
                 drop(gate);
                 let Err(failure) = become_command(command, confinement, wait, parent);

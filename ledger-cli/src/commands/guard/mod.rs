@@ -19,6 +19,7 @@ use ledger_core::guard_protocol::{Blame, Failure, Fault, Request};
 use ledger_core::{layout, printable};
 use nix::unistd::geteuid;
 
+use super::query::summary::{self, LiveFlows};
 use child::Child;
 use recorder::Recorder;
 use supervise::{End, Supervisor};
@@ -38,6 +39,12 @@ pub struct Args {
     /// Accepted for scripts written for VPN Works; the ledger is always on
     #[arg(long, value_parser = ["ledger"], ignore_case = true)]
     plugin: Vec<String>,
+    /// Show each flow as it is recorded
+    #[arg(short, long)]
+    verbose: bool,
+    /// Leave out the closing summary of destinations
+    #[arg(short, long)]
+    quiet: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -79,11 +86,16 @@ fn guard(args: &Args) -> Result<End, Failure> {
     link_to(&ready.ledger);
 
     let supervisor = Supervisor::new(pid, recorder).blame(Fault::Internal)?;
+    let live = args.verbose.then(|| LiveFlows::start(ready.ledger.clone()));
     child.release(&ready);
-    let (end, sealed) =
-        supervisor.run().inspect_err(|_| say(format_args!("ledger: {}", ready.ledger.display())))?;
+    let ended = supervisor.run();
+    drop(live);
+    let (end, sealed) = ended.inspect_err(|_| say(format_args!("ledger: {}", ready.ledger.display())))?;
     if sealed.ledger != ready.ledger {
         link_to(&sealed.ledger);
+    }
+    if !args.quiet {
+        summary::print(&sealed.ledger);
     }
     say(format_args!("ledger: {}\nlast hash: {}", sealed.ledger.display(), sealed.last_hash));
     Ok(end)

@@ -125,11 +125,16 @@ impl Supervisor {
     }
 }
 
-/// Takes the default action of a signal that is blocked: dies, or stops until continued.
+/// Gives a signal its default action.
 #[allow(unsafe_code)]
-fn act_by_default(signal: Signal) {
+pub fn reset(signal: Signal) {
     // SAFETY: the default action is no handler, so no code of ours runs in a signal's context.
     let _ = unsafe { nix::sys::signal::signal(signal, nix::sys::signal::SigHandler::SigDfl) };
+}
+
+/// Takes the default action of a signal that is blocked: dies, or stops until continued.
+fn act_by_default(signal: Signal) {
+    reset(signal);
     let only = SigSet::from(signal);
     let _ = raise(signal).and_then(|()| only.thread_unblock()).and_then(|()| only.thread_block());
 }

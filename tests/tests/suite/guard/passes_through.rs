@@ -22,7 +22,7 @@ fn streams_environment_and_exit_code(caller: &Caller) {
         r#"cat; id -u; pwd; umask; echo "$HOME|$ODD|$1|$SUDO_USER"; echo three >&3; echo oops >&2; exit 7"#;
     let mut shell = caller.shell_command("sh");
     shell.args(["-c", r#"umask 027; exec "$@" 3>&1"#, "sh"]).arg(caller.program("vpnw"));
-    shell.args(["guard", "sh", "-c", script, "sh", "--ledger"]).env("ODD", "a b\n$c");
+    shell.args(["guard", "-q", "sh", "-c", script, "sh", "--ledger"]).env("ODD", "a b\n$c");
     let run = shell.run_with_input("input\n").code(7).stderr_has("oops\nledger: ");
 
     let (uid, home) = (caller.uid, caller.path("home").display().to_string());
@@ -66,6 +66,14 @@ fn the_terminal_and_job_control(caller: &Caller) {
     terminal.type_until("\x03", "interrupted");
     terminal.type_until("", "last hash: ");
     terminal.type_until("echo code $?\n", "code 5");
+}
+
+#[test]
+fn the_exit_code_survives_an_ignored_sigchld() {
+    let Some(caller) = Caller::sudoer() else { return };
+    let mut env = caller.shell_command("env");
+    env.arg("--ignore-signal=CHLD").arg(caller.program("vpnw"));
+    env.args(["guard", "sh", "-c", "exit 3"]).run().code(3);
 }
 
 #[test]

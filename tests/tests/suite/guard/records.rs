@@ -72,7 +72,7 @@ fn a_process_outside_does_not_appear(caller: &Caller) {
 }
 
 fn the_ledger_is_linked_and_only_the_caller_reads_it(caller: &Caller) {
-    let run = caller.guard_with(&["--plugin", "ledger"], &["true"]).run().success();
+    let run = caller.guard_with(&["--plugin", "ledger", "--quiet"], &["true"]).run().success();
     assert_eq!(run.stderr.lines().count(), 2, "{}", run.stderr);
     assert!(caller.nothing_is_left());
     let ledger = ledger_of(&run);
@@ -95,6 +95,17 @@ fn ledger_and_trace_go_where_they_are_told(caller: &Caller) {
         caller.vpnw().args(["verify", name, "runs.jsonl"]).run().success();
     }
     assert!(caller.ledgers().is_empty());
+}
+
+#[test]
+fn flows_show_as_they_happen_and_in_the_summary() {
+    let Some(caller) = Caller::sudoer() else { return };
+    let script = "echo hi >/dev/udp/127.0.0.7/7007; read; true";
+    let mut guard = caller.guard_with(&["--verbose"], &["bash", "-c", script]).start();
+    guard.wait_for_stderr("127.0.0.7:7007");
+    let run = guard.wait().success();
+    let summary = run.stderr.split_once("SENT").expect(&run.stderr).1;
+    assert!(summary.contains("127.0.0.7:7007"), "{summary}");
 }
 
 #[test]
