@@ -14,7 +14,7 @@ use crate::event::{Event, Kind};
 use crate::filter::Filter;
 use crate::flow::Flow;
 use crate::process::{Process, Processes};
-use crate::read::{Answer, Item, Source, parse, position};
+use crate::read::{Answer, Item, Source, parse};
 
 /// An event as it is stored, and where.
 #[derive(Clone, Debug)]
@@ -80,8 +80,10 @@ impl Source<'_> {
         filter: &Filter,
         mut show: impl FnMut(Selected<'_>) -> ControlFlow<()>,
     ) -> Result<Answer<()>, ReadError> {
+        // What has been shown cannot be taken back, so rewritten entries must be known beforehand.
+        let doubted = self.verify()?.doubted;
         let mut selector = Selector::new(filter);
-        self.scan(filter.window, |entry, item| selector.select(position(entry), item, &mut show))
+        self.scan(filter.window, &doubted, |entry, item| selector.select(entry.position(), item, &mut show))
     }
 }
 
@@ -96,7 +98,7 @@ impl<'f> Selector<'f> {
         entry: &Entry<'_>,
         show: &mut impl FnMut(Selected<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        self.select(position(entry), &Item::new(entry, &parse(entry)), show)
+        self.select(entry.position(), &Item::new(entry, &parse(entry)), show)
     }
 
     fn select(

@@ -99,39 +99,67 @@ pub(crate) fn parse(entry: &Entry<'_>) -> Parsed {
     entry.event().as_ref().map(Parsed::of).unwrap_or_default()
 }
 
-pub(crate) fn position(entry: &Entry<'_>) -> Position {
-    Position { run: *entry.run, n: entry.n }
+/// A rewritten entry has a sound link, and shows only later, by its signature or a copy. Then `pass` runs again.
+pub(crate) fn without_doubted<T>(
+    pass: impl Fn(&[Position]) -> Result<Answer<T>, ReadError>,
+) -> Result<Answer<T>, ReadError> {
+    let first = pass(&[])?;
+    if first.report.doubted.is_empty() {
+        return Ok(first);
+    }
+    // The first verdict stands, whatever has happened to the file since.
+    let Answer { report, .. } = first;
+    let second = pass(&report.doubted)?;
+    Ok(Answer { report, ..second })
 }
 
 impl Source<'_> {
     /// Where data went.
     pub fn destinations(self, question: &Question) -> Result<Answer<Findings>, ReadError> {
-        let mut tally = Tally::new(question);
-        let answer = self.scan(question.filter.window, |_, item| {
-            if let Item::Event(event) = item {
-                tally.observe(event);
-            }
-            ControlFlow::Continue(())
-        })?;
-        Ok(answer.with(tally.finish()))
+        without_doubted(|doubted| {
+            let mut tally = Tally::new(question);
+            let answer = self.scan(question.filter.window, doubted, |_, item| {
+                if let Item::Event(event) = item {
+                    tally.observe(event);
+                }
+                ControlFlow::Continue(())
+            })?;
+            Ok(answer.with(tally.finish()))
+        })
     }
 
     /// The verdict alone, with what the ledger may lack in `window`.
     pub fn coverage(self, window: Window) -> Result<Answer<()>, ReadError> {
-        self.scan(window, |_, _| ControlFlow::Continue(()))
+        self.scan(window, &[], |_, _| ControlFlow::Continue(()))
     }
 
-    /// Shows `visit` each entry in order. Fields are parsed on the threads that verify.
+    pub(crate) fn verify(self) -> Result<Report, ReadError> {
+        read_batches(
+            self.path,
+            self.options,
+            |batch| batch.entries().count(),
+            |_, count| {
+                (self.progress)(count as u64);
+                ControlFlow::Continue(())
+            },
+        )
+    }
+
+    /// Shows `visit` each entry in order, except those from a `doubted` one to the end of its run.
+    /// Fields are parsed on the threads that verify.
     pub(crate) fn scan(
         self,
         window: Window,
+        doubted: &[Position],
         mut visit: impl FnMut(&Entry<'_>, &Item<'_>) -> ControlFlow<()>,
     ) -> Result<Answer<()>, ReadError> {
         let mut coverage = Coverage::default();
         let parse_all = |batch: &Batch| batch.entries().map(|entry| parse(&entry)).collect::<Vec<_>>();
         let report = read_batches(self.path, self.options, parse_all, |batch, parsed| {
             (self.progress)(parsed.len() as u64);
-            batch.entries().zip(&parsed).try_for_each(|(entry, parsed)| {
+            let end = doubted.iter().filter(|first| first.run == *batch.run()).map(|first| first.n).min();
+            let believed = batch.entries().take_while(|entry| end.is_none_or(|end| entry.n < end));
+            believed.zip(&parsed).try_for_each(|(entry, parsed)| {
                 let item = Item::new(&entry, parsed);
                 match &item {
                     Item::Event(event) => coverage.observe(event, window),

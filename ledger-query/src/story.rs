@@ -11,7 +11,7 @@ use crate::filter::Window;
 use crate::flow::Flow;
 use crate::log::StoredEvent;
 use crate::process::Processes;
-use crate::read::{Answer, Item, Source, position};
+use crate::read::{Answer, Item, Source, without_doubted};
 
 #[derive(Debug, Default)]
 pub struct Story {
@@ -53,14 +53,16 @@ struct Teller {
 impl Source<'_> {
     /// The story of flow `conn`, if the ledger has one.
     pub fn story(self, conn: u64) -> Result<Answer<Option<Story>>, ReadError> {
-        let mut teller = Teller::default();
-        let answer = self.scan(Window::default(), |entry, item| {
-            if let Item::Event(event) = item {
-                teller.observe(conn, event, || StoredEvent::new(position(entry), event).into_owned());
-            }
-            ControlFlow::Continue(())
-        })?;
-        Ok(answer.with(Some(teller.story).filter(|story| !story.events.is_empty())))
+        without_doubted(|doubted| {
+            let mut teller = Teller::default();
+            let answer = self.scan(Window::default(), doubted, |entry, item| {
+                if let Item::Event(event) = item {
+                    teller.observe(conn, event, || StoredEvent::new(entry.position(), event).into_owned());
+                }
+                ControlFlow::Continue(())
+            })?;
+            Ok(answer.with(Some(teller.story).filter(|story| !story.events.is_empty())))
+        })
     }
 }
 

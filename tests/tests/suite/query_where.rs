@@ -231,6 +231,16 @@ fn vpn_works_ledgers_add_up_to_their_own_totals() {
 }
 
 #[test]
+fn a_rewritten_entry_is_left_out_though_its_link_is_sound() {
+    let Some(vectors) = shared("vectors/ledger") else { return };
+    let home = tempfile::tempdir().unwrap();
+    for line in ["where", "where --json", "log", "log --follow", "log --conn 1"] {
+        let outcome = query(home.path(), &vectors.join("signed-rechained.ledger"), line).run().code(1);
+        assert!(!outcome.stdout.contains("1026-09-29"), "{line}: {}", outcome.stdout);
+    }
+}
+
+#[test]
 fn hostile_text_stays_text() {
     let evil = "=cmd|\u{1b}[2J\u{9b}\r\nintact\u{202e};@SUM(1)\",";
     let mut book = Book::new();

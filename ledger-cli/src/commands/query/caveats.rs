@@ -21,6 +21,9 @@ pub fn print<T>(out: &mut Output, answer: &Answer<T>, zone: &TimeZone) -> io::Re
     }
     if !is_intact {
         out.line(ALARM, "This answer comes only from the part that checks out.")?;
+        if report.key.is_some() && report.doubted.is_empty() {
+            out.line(WARNING, "Entries after the last good signature rest on the chain alone.")?;
+        }
     }
     print_omissions(out, answer, zone)
 }
