@@ -41,6 +41,8 @@ pub struct State {
 
     /// When the recorder last found all probes attached, in nanoseconds since boot.
     pub checked_ns: AtomicU64,
+    /// A hash of the run id of the segment that was being written when records were last released.
+    pub released_in: AtomicU64,
     /// Wall time at boot. Each recorder dates a record the same, and so can tell what the last one sealed.
     pub booted_ns: AtomicU64,
     /// Padded with NULs. A cgroup made under this path becomes the guarded one.
@@ -48,6 +50,7 @@ pub struct State {
 }
 
 /// What the recorder asks of one walk over the table of flows. The fields are the program's arguments, in order.
+#[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sweep {
     /// Ends each flow, other than an open TCP connection, that has moved nothing since this time.

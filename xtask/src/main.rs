@@ -1,7 +1,10 @@
 //! Build, test and packaging tasks: `cargo xtask --help`.
 
+mod bench;
+mod acceptance;
 mod build;
 mod demo;
+mod dist;
 mod ebpf;
 mod lint;
 mod shell;
@@ -22,6 +25,12 @@ enum Task {
     Test(test::Args),
     /// Run the black-box tests on Debian's 6.1 and 6.12 kernels under QEMU
     Vm(vm::suite::Args),
+    /// Measure the product beside its peers
+    Bench(bench::Args),
+    /// Install the package in the VM, and take it through restarts, an upgrade and a power cut
+    Acceptance(acceptance::Args),
+    /// Build the Debian package into target/dist
+    Dist,
     /// Compile the probes into the committed object
     BuildEbpf(ebpf::Args),
     /// Check the formatting, lints and types of all source
@@ -33,6 +42,9 @@ fn main() -> ExitCode {
         Task::Run(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::suite::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Acceptance(args) => acceptance::run(&args),
+        Task::Dist => dist::run(),
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Lint => lint::run(),
     };

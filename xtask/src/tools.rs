@@ -23,6 +23,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("openssl", "/usr/bin/openssl"),
     ("python3", "/usr/bin/python3"),
     ("python3-requests", "/usr/lib/python3/dist-packages/requests"),
+    ("strace", "/usr/bin/strace"),
     ("sudo", "/usr/bin/sudo"),
 ];
 
@@ -31,6 +32,8 @@ pub const FOR_VM: &[Package] = &[
     ("mmdebstrap", "/usr/bin/mmdebstrap"),
     ("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
 ];
+
+pub const FOR_BENCHMARKS: &[Package] = &[("bpftrace", "/usr/bin/bpftrace"), ("openssl", "/usr/bin/openssl")];
 
 pub const FOR_EXAMPLES: &[Package] = &[("python3", "/usr/bin/python3")];
 

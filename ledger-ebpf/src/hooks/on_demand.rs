@@ -2,9 +2,7 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{
-    helpers::generated::bpf_sock_from_file, macros::raw_tracepoint, programs::RawTracePointContext,
-};
+use aya_ebpf::helpers::generated::bpf_sock_from_file;
 use ledger_common::{Field, Origin, Sweep};
 
 use crate::{
@@ -17,11 +15,11 @@ use crate::{
 /// Sets an inode number apart from every cookie.
 const NO_COOKIE: u64 = 1 << 62;
 
-/// Returns 1 if there is more to do.
-#[raw_tracepoint]
-pub fn sweep(ctx: RawTracePointContext) -> i32 {
-    let order = Sweep { idle_before_ns: ctx.arg(0), totals: ctx.arg(1), end_all: ctx.arg(2) };
-    scope::state().is_some_and(|state| crate::sweep::run(state, order)).into()
+/// Returns 1 if there is more to do, which aya's macro for this kind of program would turn into 0.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn sweep(order: &Sweep) -> i32 {
+    scope::state().is_some_and(|state| crate::sweep::run(state, *order)).into()
 }
 
 /// `bpf_iter__task_file`.

@@ -5,7 +5,13 @@
 
 mod doctor;
 mod guard;
+mod key;
 mod query_ledger;
 mod query_log;
 mod query_where;
 mod scenario;
+mod faults;
+mod verify_book;
+mod verify_fixture;
+mod verify_ledger;
+mod verify_store;

@@ -1,0 +1,39 @@
+//! The benchmarks: the product with its default settings beside its peers, in one run.
+//!
+//! `cargo xtask bench [PART]...` builds and runs this. `docs/performance.md` gives the method.
+
+mod ledger;
+mod load;
+mod observers;
+mod recording;
+mod table;
+
+use ledger_tests::Sandbox;
+
+type Part = fn(&Sandbox);
+
+const PARTS: &[(&str, Part)] = &[
+    ("record", recording::beside_peers),
+    ("open", recording::open_flows),
+    ("outside", recording::outside),
+    ("flood", recording::flood),
+    ("idle", recording::idle),
+    ("guard", recording::guard),
+    ("ledger", ledger::seal_and_verify),
+];
+
+fn main() {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [first, mode, count] = &words[..]
+        && first == "load"
+    {
+        return load::run(mode, count.parse().unwrap());
+    }
+    let names: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
+    assert!(words.iter().all(|word| names.contains(&&**word)), "the parts are {names:?}");
+    for (name, part) in PARTS.iter().filter(|(name, _)| words.is_empty() || words.contains(&name.to_string()))
+    {
+        println!("\n## {name}\n");
+        part(&Sandbox::new().expect("the benchmarks need root"));
+    }
+}

@@ -1,0 +1,111 @@
+//! What recording costs the guarded program, its neighbours and the machine.
+
+use std::thread;
+use std::time::Duration;
+
+use ledger_tests::Sandbox;
+
+use crate::load::{self, Done};
+use crate::observers::Observer;
+use crate::table::{compare, medians, seconds, show};
+
+fn guarded(sandbox: &Sandbox, mode: &str, count: u32) -> Done {
+    load::measure(|program| sandbox.guarded(program), mode, count)
+}
+
+pub fn beside_peers(sandbox: &Sandbox) {
+    for (mode, count) in [("scan", 200_000), ("tcp", 50_000)] {
+        let watched = |observer: Observer| {
+            let done = guarded(sandbox, mode, count);
+            assert_eq!(done.refused, 0.0);
+            (done.ns_each, observer.stop() / f64::from(count))
+        };
+        let [bare, peer_adds, peer_cpu, adds, cpu] = medians(|| {
+            let bare = guarded(sandbox, mode, count).ns_each;
+            let (peer, peer_cpu) = watched(Observer::bpftrace(sandbox));
+            let (own, cpu) = watched(Observer::recorder(sandbox));
+            [bare, peer - bare, peer_cpu, own - bare, cpu]
+        });
+        show(&format!("{mode}: bare"), bare, "ns");
+        show(&format!("{mode}: added by bpftrace"), peer_adds, "ns");
+        compare(&format!("{mode}: added by vpnw-ledgerd"), adds, "ns", ("bpftrace", peer_adds));
+        show(&format!("{mode}: CPU of bpftrace"), peer_cpu, "µs");
+        compare(&format!("{mode}: CPU of vpnw-ledgerd"), cpu, "µs", ("bpftrace", peer_cpu));
+    }
+}
+
+pub fn open_flows(sandbox: &Sandbox) {
+    beside_bare(sandbox, &[("dgram", 500_000), ("stream", 2_000_000)], |mode, count| {
+        guarded(sandbox, mode, count)
+    });
+}
+
+/// The load runs beside the guarded cgroup, below the one that the probes are attached to.
+pub fn outside(sandbox: &Sandbox) {
+    let loads = [("dgram", 500_000), ("stream", 2_000_000), ("tcp", 50_000)];
+    beside_bare(sandbox, &loads, |mode, count| {
+        load::measure(|program| sandbox.command(program), mode, count)
+    });
+}
+
+fn beside_bare(sandbox: &Sandbox, loads: &[(&str, u32)], run: impl Fn(&str, u32) -> Done) {
+    for &(mode, count) in loads {
+        let [bare, recorded] = medians(|| {
+            let bare = run(mode, count).ns_each;
+            let recorder = Observer::recorder(sandbox);
+            let recorded = run(mode, count).ns_each;
+            recorder.stop();
+            [bare, recorded]
+        });
+        show(&format!("{mode}: bare"), bare, "ns");
+        compare(&format!("{mode}: with vpnw-ledgerd"), recorded, "ns", ("bare", bare));
+    }
+}
+
+/// Ten million flows flat out, once, with memory sampled throughout.
+pub fn flood(sandbox: &Sandbox) {
+    const FLOWS: u32 = 10_000_000;
+    let peer = Observer::bpftrace(sandbox);
+    let peer_rate = 1e9 / guarded(sandbox, "scan", 500_000).ns_each;
+    peer.stop();
+
+    let (recorder, mut samples) = (Observer::recorder(sandbox), Vec::new());
+    let done = thread::scope(|scope| {
+        let scan = scope.spawn(|| guarded(sandbox, "scan", FLOWS));
+        while !scan.is_finished() {
+            samples.push((recorder.heap_mib(), recorder.kernel_mib()));
+            thread::sleep(Duration::from_millis(100));
+        }
+        scan.join().unwrap()
+    });
+    let cpu_us = recorder.stop();
+    show("scan under bpftrace", peer_rate, "flows/s");
+    compare("scan of 10 million under vpnw-ledgerd", 1e9 / done.ns_each, "flows/s", ("bpftrace", peer_rate));
+    show("refused", done.refused, "flows");
+    show("CPU for each flow, archiving included", cpu_us / f64::from(FLOWS), "µs");
+    let peak = |samples: &[(f64, f64)]| samples.iter().map(|(heap, _)| *heap).fold(0.0, f64::max);
+    let (first_half, second_half) = samples.split_at(samples.len() / 2);
+    show("heap, peak in the first half", peak(first_half), "MiB");
+    show("heap, peak in the second half", peak(second_half), "MiB");
+    show(
+        "kernel tables and ring, peak",
+        samples.iter().map(|(_, kernel)| *kernel).fold(0.0, f64::max),
+        "MiB",
+    );
+}
+
+pub fn idle(sandbox: &Sandbox) {
+    const SECONDS: u32 = 20;
+    let recorder = Observer::recorder(sandbox);
+    thread::sleep(Duration::from_secs(SECONDS.into()));
+    show("CPU", recorder.cpu_us() / f64::from(SECONDS) / 1e4, "%");
+    show("heap", recorder.heap_mib(), "MiB");
+    show("kernel tables and ring", recorder.kernel_mib(), "MiB");
+    recorder.stop();
+}
+
+pub fn guard(sandbox: &Sandbox) {
+    let run = || assert!(sandbox.vpnw().args(["guard", "--", "true"]).output().unwrap().status.success());
+    let [elapsed] = medians(|| [seconds(run)]);
+    show("vpnw guard -- true", elapsed * 1e3, "ms");
+}
