@@ -150,6 +150,12 @@ enum Next {
     End,
 }
 
+#[derive(Clone, Copy)]
+struct Parting {
+    line: u64,
+    n: u64,
+}
+
 /// One trace being compared with one ledger.
 pub(super) struct Comparison<'a> {
     pub trace: &'a TraceFile,
@@ -157,7 +163,7 @@ pub(super) struct Comparison<'a> {
     lines: Lines,
     next: Next,
     /// The first event of the ledger that the trace lacks, since the two last agreed.
-    parted_at: Option<u64>,
+    parted_at: Option<Parting>,
     /// The last checkpoint that both have.
     agreed: Option<Copy>,
     signature_due: Option<Signature>,
@@ -203,12 +209,20 @@ impl<'a> Comparison<'a> {
         Ok(false)
     }
 
+    fn rewritten(&self, Parting { line, n }: Parting) -> Fault {
+        let trace = self.trace.path.display();
+        Fault::changed(line, format!("the chain was rewritten: it differs here from the trace {trace}"))
+            .doubting(n)
+    }
+
     fn step(&mut self, at: u64, line: &Checked<'_>) -> io::Result<Option<Fault>> {
         let trace = self.trace.path.display();
-        let differs = |at: u64, what: &str| Ok(Some(Fault::changed(at, format!("{what} the trace {trace}"))));
+        let differs = |what: &str| Fault::changed(at, format!("{what} the trace {trace}"));
         match line {
-            Checked::Entry(_) if self.agreed.is_some_and(|copy| copy.end) => {
-                return differs(at, "this entry was added after the run ended, according to");
+            Checked::Entry(entry) if self.agreed.is_some_and(|copy| copy.end) => {
+                return Ok(Some(
+                    differs("this entry was added after the run ended, according to").doubting(entry.n),
+                ));
             }
             Checked::Entry(entry) => {
                 let Some(event) = entry.event() else { return Ok(None) };
@@ -221,7 +235,7 @@ impl<'a> Comparison<'a> {
                 {
                     (self.next, self.parted_at) = (Next::Unread, None);
                 } else {
-                    self.parted_at.get_or_insert(at);
+                    self.parted_at.get_or_insert(Parting { line: at, n: entry.n });
                 }
             }
             Checked::Seal(seal) if !seal.end => {
@@ -230,10 +244,8 @@ impl<'a> Comparison<'a> {
                     && copy.cp == seal.cp
                 {
                     if (copy.n, copy.h) != (seal.n, seal.h) {
-                        return differs(
-                            self.parted_at.unwrap_or(at),
-                            "the chain was rewritten: it differs here from",
-                        );
+                        let n = self.agreed.map_or(0, |copy| copy.n) + 1;
+                        return Ok(Some(self.rewritten(self.parted_at.unwrap_or(Parting { line: at, n }))));
                     }
                     (self.next, self.parted_at, self.agreed) = (Next::Unread, None, Some(copy));
                     self.signature_due = copy.sig;
@@ -242,7 +254,7 @@ impl<'a> Comparison<'a> {
             Checked::Signature(signature)
                 if self.signature_due.take().is_some_and(|copied| copied != *signature) =>
             {
-                return differs(at, "this signature differs from its copy in");
+                return Ok(Some(differs("this signature differs from its copy in")));
             }
             Checked::Seal(_) | Checked::Signature(_) => {}
         }
@@ -257,11 +269,8 @@ impl<'a> Comparison<'a> {
             return trouble.map(Err).map_err(ReadError::at(&self.trace.path));
         }
         let (trace, left_over) = (self.trace.path.display(), !matches!(self.next, Next::End));
-        if let Some(at) = self.parted_at.filter(|_| left_over) {
-            return Ok(Err(Fault::changed(
-                at,
-                format!("the chain was rewritten: it differs here from the trace {trace}"),
-            )));
+        if let Some(parting) = self.parted_at.filter(|_| left_over) {
+            return Ok(Err(self.rewritten(parting)));
         }
         if left_over || self.agreed.is_some_and(|copy| copy.end) && !state.has_end_line() {
             let what = format!("the end was cut off: the trace {trace} shows more than the ledger holds");

@@ -12,15 +12,21 @@ pub(crate) struct Fault {
     pub verdict: Verdict,
     pub line: Option<u64>,
     pub what: String,
+    /// The first entry that checked out and yet cannot be believed.
+    pub doubted: Option<u64>,
 }
 
 impl Fault {
     pub fn changed(line: impl Into<Option<u64>>, what: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Changed, line: line.into(), what: what.into() }
+        Self { verdict: Verdict::Changed, line: line.into(), what: what.into(), doubted: None }
+    }
+
+    pub fn doubting(self, n: u64) -> Self {
+        Self { doubted: Some(n), ..self }
     }
 
     pub fn cut_short(line: u64, what: impl Into<String>) -> Self {
-        Self { verdict: Verdict::CutShort, line: Some(line), what: what.into() }
+        Self { verdict: Verdict::CutShort, line: Some(line), what: what.into(), doubted: None }
     }
 }
 

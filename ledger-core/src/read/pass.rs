@@ -16,7 +16,7 @@ use super::{ReadError, ReadOptions, Report, Verdict};
 use crate::book::{Ending, Join};
 use crate::event::{GAP, RUN_START};
 use crate::store::trace::older_files;
-use crate::{Hash, Position, layout};
+use crate::{Hash, Position, PublicKey, RunId, layout};
 
 /// What is known of a file from what comes after it.
 #[derive(Clone, Copy)]
@@ -36,6 +36,8 @@ pub(super) struct Pass<'a, T> {
     /// The file whose last hash is the one given, if it is not the last file.
     head_seen_in: Option<String>,
     vouching_traces: Vec<String>,
+    /// The runs read, with their keys, kept only if a demanded key or hash may yet put them in doubt.
+    runs: Vec<(RunId, Option<PublicKey>)>,
     /// Whether the last file has a checkpoint that a signature can cover.
     sealed: bool,
     map: Map<'a, T>,
@@ -51,6 +53,7 @@ impl<'a, T: Send> Pass<'a, T> {
             traces: Vec::new(),
             head_seen_in: None,
             vouching_traces: Vec::new(),
+            runs: Vec::new(),
             sealed: false,
             map,
             fold,
@@ -139,6 +142,15 @@ impl<'a, T: Send> Pass<'a, T> {
         }
         if let Some(header) = outcome.header {
             self.trust.see(&source.path, header.key, &opening.unwrap_or_default().handovers);
+            if !self.options.keys.is_empty() || self.options.head.is_some() {
+                self.runs.push((header.run, header.key));
+            }
+            // Whoever broke a signed ledger may first have rewritten all since its last good signature.
+            let unsigned = header.key.map(|_| outcome.sealed.map_or(0, |sealed| sealed.entries) + 1);
+            let changed = fault.as_ref().filter(|fault| fault.verdict == Verdict::Changed);
+            let doubted =
+                changed.and_then(|fault| fault.doubted.or(unsigned)).filter(|&n| n <= outcome.state.entries);
+            self.report.doubted.extend(doubted.map(|n| Position { run: header.run, n }));
         }
         self.sealed = outcome.sealed.is_some();
         let head = outcome.state.has_end_line().then_some(outcome.state.head);
@@ -160,6 +172,9 @@ impl<'a, T: Send> Pass<'a, T> {
         if let Some((key, file)) = trust.doubtful.first().filter(|_| unchanged) {
             let signed = key.map_or("not signed".to_owned(), |key| format!("signed by {key}"));
             if !options.keys.is_empty() {
+                let doubtful =
+                    self.runs.iter().filter(|(_, key)| trust.doubtful.iter().any(|(other, _)| other == key));
+                report.doubted.extend(doubtful.map(|&(run, _)| Position { run, n: 1 }));
                 report.add(file, Fault::changed(1, format!("it is {signed}, but another key was demanded")));
             } else if key.is_some() {
                 let remedy = "if that key is genuine, give it with --key or to `vpnw key trust`";
@@ -184,6 +199,7 @@ impl<'a, T: Send> Pass<'a, T> {
                         format!("its end was cut off, or it is another run: no end line has the hash {given}")
                     }
                 };
+                report.doubted = self.runs.iter().map(|&(run, _)| Position { run, n: 1 }).collect();
                 report.add(&report.path.clone(), Fault::changed(None, what));
             }
             _ => {}
@@ -274,7 +290,9 @@ fn as_joined(
     let as_recorded = (state.head, state.entries, state.bytes) == (join.head, join.entries, join.good_bytes);
     Ok(Some(match (&outcome.fault, join.ending) {
         (Some(fault), _) if fault.verdict == Verdict::Changed => fault.clone(),
-        (_, Ending::Changed) => Fault::changed(None, "it had been changed when the next segment began"),
+        (_, Ending::Changed) => {
+            Fault::changed(None, "it had been changed when the next segment began").doubting(1)
+        }
         (None, Ending::Clean) if as_recorded => return Ok(None),
         (_, Ending::Torn) if as_recorded => {
             // The tail may have shrunk, since the disk never had to keep it. It cannot have grown.
@@ -304,6 +322,7 @@ fn as_joined(
         _ => Fault::changed(
             None,
             "it was rewritten: its last hash is not the one that the next segment records",
-        ),
+        )
+        .doubting(1),
     }))
 }

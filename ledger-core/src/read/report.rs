@@ -121,6 +121,9 @@ pub struct Report {
     pub path: PathBuf,
     /// Why it is not intact. The first one gave the verdict.
     pub problems: Vec<Problem>,
+    /// For each changed file that has them, the first of the entries that reached the sink and cannot be
+    /// believed: they have sound links, but a signature, trace, join or hash says otherwise.
+    pub doubted: Vec<Position>,
     /// Intact, with nothing lost, no gap, no torn segment and no part left elsewhere.
     pub complete: bool,
     pub entries: u64,

@@ -153,6 +153,9 @@ impl Walk {
                 pass.report.add(&path, Fault::changed(None, what));
                 continue;
             }
+            if number > 1 && current.head.as_ref().is_some_and(|head| head.opening.previous.is_none()) {
+                pass.report.add(&path, Fault::changed(2, "it does not name the segment before it"));
+            }
             let next = found.peek().map(|next| next.as_ref().ok().and_then(Option::as_ref));
             let successor =
                 next.flatten().filter(|next| belongs(next) && next.number() == number.checked_add(1));

@@ -11,6 +11,8 @@ mod output;
 mod previous;
 mod sealer;
 mod segment;
+#[cfg(test)]
+mod simulation;
 pub(crate) mod trace;
 mod upkeep;
 
@@ -23,6 +25,7 @@ use serde_json::{Map, Value};
 
 pub use self::error::{LeaseHeldError, StoreError};
 use self::lease::Lease;
+pub use self::lease::check_lease;
 pub use self::options::{BookOptions, Keys, Options, Trace};
 use self::output::lock;
 pub use self::output::{SyncJob, Synced};
