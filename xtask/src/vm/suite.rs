@@ -14,9 +14,9 @@ use crate::shell::{Run, command, source_files, workspace};
 const MODULES: &[&str] = &[
     "doctor",
     "guard::confinement",
-    "guard::endings",
-    "guard::passes_through",
-    "guard::records",
+    "guard::endings::sudoer",
+    "guard::passes_through::root",
+    "guard::records::sudoer",
     "faults",
     "scenario",
 ];

@@ -81,7 +81,9 @@ ATTEMPTS: dict[str, Callable[[], object]] = {
     "leave the cgroup": leave_cgroup,
     "clone out of the cgroup": clone_out_of_cgroup,
     "unshare a user namespace": lambda: check(LIBC.unshare(CLONE_NEWUSER)),
-    "clone a user namespace": lambda: check(LIBC.syscall(SYS_CLONE, CLONE_NEWUSER | signal.SIGCHLD, 0, 0, 0, 0)),
+    "clone a user namespace": lambda: check(
+        LIBC.syscall(SYS_CLONE, CLONE_NEWUSER | signal.SIGCHLD, 0, 0, 0, 0)
+    ),
     "use BPF": make_bpf_table,
     "fake a keystroke": fake_a_keystroke,
     "trace another process": lambda: check(LIBC.ptrace(PTRACE_SEIZE, TARGET["bystander"], 0, 0)),

@@ -1,6 +1,7 @@
 //! However a run ends, nothing runs on unrecorded and nothing is left behind.
 
 use std::fs;
+use std::time::Instant;
 
 use ledger_tests::{CommandExt, Process, wait_until};
 use nix::sys::signal::{Signal, kill};
@@ -16,6 +17,7 @@ for_both_callers!(
     stopping_the_recorder_ends_the_run_in_order,
     the_next_run_sweeps_up_after_a_double_kill,
     a_run_leaves_another_alone,
+    killing_vpnw_at_any_moment_leaves_nothing_host_only,
 );
 
 /// A run whose command waits for input, and has a child in a session of its own that ignores SIGTERM.
@@ -107,4 +109,22 @@ fn a_run_leaves_another_alone(caller: &Caller) {
     caller.guard(&["true"]).run().success();
     assert!(runs(run.command) && runs(run.stray));
     run.vpnw.wait().success();
+}
+
+fn killing_vpnw_at_any_moment_leaves_nothing_host_only(caller: &Caller) {
+    let seed = fastrand::u64(..);
+    println!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let began = Instant::now();
+    caller.guard(&["true"]).run().success();
+    let whole_run = began.elapsed();
+
+    for _ in 0..8 {
+        let vpnw = caller.guard_sh("sleep 600 & sleep 600").start();
+        // Cubed, since most steps come early.
+        std::thread::sleep(whole_run.mul_f64(1.1 * random.f64().powi(3)));
+        vpnw.kill();
+        wait_until("the recorder to clean up", || caller.nothing_is_left());
+    }
+    caller.ledgers().iter().for_each(|ledger| caller.assert_intact(ledger));
 }
