@@ -9,7 +9,7 @@ use super::diagnose::Fault;
 use super::scan::{self, CHUNK_BYTES};
 use super::source::Source;
 use super::state::State;
-use super::{Problem, ReadError, Verdict, walk};
+use super::{Problem, ReadError, Verdict, unless_gone, walk};
 use crate::Position;
 use crate::book::{Ending, Join, Named};
 use crate::folder::Folder;
@@ -217,7 +217,7 @@ impl Follower {
             return Ok(None);
         };
         let overtaken = || FollowError::Overtaken(self.current.source.path.clone());
-        let head = walk::unless_gone(scan::head(folder, &name))?.ok_or_else(overtaken)?;
+        let head = unless_gone(scan::head(folder, &name))?.ok_or_else(overtaken)?;
         match head.and_then(|head| head.opening.previous) {
             Some(join) if join.run == self.current.header.run => Ok(Some((name, join))),
             Some(_) if walk::open(folder, &self.current.name)?.is_none() => Err(overtaken()),

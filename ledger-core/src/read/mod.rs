@@ -57,6 +57,14 @@ impl ReadError {
     }
 }
 
+/// `None` for a file that retention has removed since it was listed.
+pub(crate) fn unless_gone<T>(result: Result<T, ReadError>) -> Result<Option<T>, ReadError> {
+    match result {
+        Err(ReadError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// What to check a ledger against. The default trusts nothing and compares nothing.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {

@@ -145,8 +145,9 @@ impl<'a, T: Send> Pass<'a, T> {
             if !self.options.keys.is_empty() || self.options.head.is_some() {
                 self.runs.push((header.run, header.key));
             }
-            // Whoever broke a signed ledger may first have rewritten all since its last good signature.
-            let unsigned = header.key.map(|_| outcome.sealed.map_or(0, |sealed| sealed.entries) + 1);
+            // A signature that fails or was removed speaks against all that it should cover.
+            let first_unsigned = outcome.sealed.map_or(0, |sealed| sealed.entries) + 1;
+            let unsigned = outcome.state.signature_due.then_some(first_unsigned);
             let changed = fault.as_ref().filter(|fault| fault.verdict == Verdict::Changed);
             let doubted =
                 changed.and_then(|fault| fault.doubted.or(unsigned)).filter(|&n| n <= outcome.state.entries);

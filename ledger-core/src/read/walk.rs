@@ -8,7 +8,7 @@ use super::pass::{After, Pass};
 use super::report::{Segments, segment_range};
 use super::scan::{self, Head};
 use super::source::Source;
-use super::{ReadError, ReadOptions, Verdict};
+use super::{ReadError, ReadOptions, Verdict, unless_gone};
 use crate::book::{self, Ending, Join, LEASE, Named, Place, Removal};
 use crate::folder::Folder;
 use crate::key::Handover;
@@ -34,13 +34,6 @@ impl<'a> Found<'a> {
 
     fn number(&self) -> Option<u64> {
         self.place().map(|place| place.segment).or_else(|| Some(Named::parse(self.name)?.number))
-    }
-}
-
-pub(super) fn unless_gone<T>(result: Result<T, ReadError>) -> Result<Option<T>, ReadError> {
-    match result {
-        Err(ReadError::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -11,13 +11,13 @@ use crate::book::{self, Ending, Join, Named, Opening, Span};
 use crate::event::{GAP, Gap, RUN_START};
 use crate::folder::Folder;
 use crate::read::source::Source;
-use crate::read::{Entry, ReadError, Verdict, scan};
-use crate::{RunId, Timestamp};
+use crate::read::{Entry, ReadError, Verdict, scan, unless_gone};
+use crate::{Hash, RunId, Timestamp};
 
 /// A damaged segment hides its highest `conn`. None holds this many flows.
 const CONNS_IN_A_SEGMENT_MAX: u64 = 1 << 32;
 
-/// The segment that was a book's last when the book was opened.
+/// A segment from before the book was opened.
 pub struct Previous {
     pub run: RunId,
     pub ending: Ending,
@@ -33,6 +33,23 @@ pub struct Previous {
 }
 
 impl Previous {
+    /// The segment before this one, as this one records it. `None` if there is none, or it has been removed.
+    pub fn earlier(&self) -> Result<Option<Self>, StoreError> {
+        let folder = &self.folder;
+        let head = unless_gone(scan::head(&**folder, &self.name))?.flatten();
+        let Some(join) = head.and_then(|head| head.opening.previous) else { return Ok(None) };
+        let names = book::segments(&**folder).map_err(StoreError::at(folder.path()))?;
+        let is_it = |name: &&String| {
+            **name < self.name && Named::parse(name).is_some_and(|named| named.run == join.run)
+        };
+        let Some(name) = names.iter().find(is_it) else { return Ok(None) };
+        let found = unless_gone(survey(folder, name, join.run, Some(join.good_bytes)))?;
+        Ok(found.map(|Survey { previous, head, .. }| Self {
+            ending: if head == join.head { join.ending } else { Ending::Changed },
+            ..previous
+        }))
+    }
+
     /// Streams its good entries.
     pub fn replay(&self, mut sink: impl FnMut(Entry<'_>)) -> Result<(), ReadError> {
         each_entry(&*self.folder, &self.name, Some(self.good_bytes), &mut sink).map(drop)
@@ -50,6 +67,46 @@ fn each_entry(
         batch.entries().for_each(&mut *sink);
         ControlFlow::Continue(())
     })
+}
+
+/// What one pass over a segment's good entries shows.
+struct Survey {
+    previous: Previous,
+    head: Hash,
+    span: Option<Span>,
+    /// The highest `conn`.
+    conn: u64,
+}
+
+fn survey(folder: &Arc<dyn Folder>, name: &str, run: RunId, limit: Option<u64>) -> Result<Survey, ReadError> {
+    let (mut start, mut last_event, mut span, mut conn) = (Map::new(), None, None, 0);
+    let scanned = each_entry(&**folder, name, limit, &mut |entry| {
+        let Some(event) = entry.event() else { return };
+        conn = conn.max(event.conn.unwrap_or(0));
+        last_event = event.time().or(last_event);
+        let gap = (event.kind == GAP).then(|| serde_json::from_str::<Gap>(event.fields).ok()).flatten();
+        for time in last_event.into_iter().chain(gap.into_iter().flat_map(|gap| [gap.from, gap.to])) {
+            Span::widen(&mut span, time);
+        }
+        if (entry.n, event.kind) == (1, RUN_START) {
+            start = serde_json::from_str(event.fields).unwrap_or_default();
+        }
+    });
+    let outcome = match scanned {
+        Err(ReadError::NotALedger { .. }) => scan::Outcome::default(),
+        other => other?,
+    };
+    let ending = match outcome.fault.as_ref().map(|fault| fault.verdict) {
+        // A segment is named only once its first checkpoint is durable.
+        _ if outcome.state.checkpoints == 0 => Ending::Changed,
+        None => Ending::Clean,
+        Some(Verdict::CutShort) => Ending::Torn,
+        Some(_) => Ending::Changed,
+    };
+    let (entries, good_bytes) = (outcome.state.entries, outcome.state.bytes);
+    let (folder, name) = (folder.clone(), name.to_owned());
+    let previous = Previous { run, ending, start, last_event, entries, folder, name, good_bytes };
+    Ok(Survey { previous, head: outcome.state.head, span, conn })
 }
 
 /// What the next segment carries on from.
@@ -79,30 +136,8 @@ pub(super) fn inherit(folder: &Arc<dyn Folder>) -> Result<Option<Inheritance>, S
         Ok(()) => {}
     }
 
-    let (mut start, mut last_event, mut span, mut conn) = (Map::new(), None, None, 0);
-    let scanned = each_entry(&**folder, name, None, &mut |entry| {
-        let Some(event) = entry.event() else { return };
-        conn = conn.max(event.conn.unwrap_or(0));
-        last_event = event.time().or(last_event);
-        let gap = (event.kind == GAP).then(|| serde_json::from_str::<Gap>(event.fields).ok()).flatten();
-        for time in last_event.into_iter().chain(gap.into_iter().flat_map(|gap| [gap.from, gap.to])) {
-            Span::widen(&mut span, time);
-        }
-        if (entry.n, event.kind) == (1, RUN_START) {
-            start = serde_json::from_str(event.fields).unwrap_or_default();
-        }
-    });
-    let outcome = match scanned {
-        Err(ReadError::NotALedger { .. }) => scan::Outcome::default(),
-        other => other?,
-    };
-    let ending = match outcome.fault.as_ref().map(|fault| fault.verdict) {
-        // A segment is named only once its first checkpoint is durable.
-        _ if outcome.state.checkpoints == 0 => Ending::Changed,
-        None => Ending::Clean,
-        Some(Verdict::CutShort) => Ending::Torn,
-        Some(_) => Ending::Changed,
-    };
+    let Survey { previous, head, span, conn } = survey(folder, name, named.run, None)?;
+    let Previous { run, ending, entries, good_bytes, .. } = previous;
     let opening = names.iter().rev().find_map(|name| scan::head(&**folder, name).ok().flatten());
     let opening = opening.map(|head| head.opening).unwrap_or_default();
     let (known_segment, known_conn) =
@@ -111,21 +146,11 @@ pub(super) fn inherit(folder: &Arc<dyn Folder>) -> Result<Option<Inheritance>, S
     let next_conn =
         known_conn.max(conn.saturating_add(1)).saturating_add(hidden.saturating_mul(CONNS_IN_A_SEGMENT_MAX));
 
-    let (run, entries, good_bytes) = (named.run, outcome.state.entries, outcome.state.bytes);
     let stored = Source::open_segment(&**folder, name).map_err(in_book())?;
     let bytes = stored.size.unwrap_or(good_bytes);
     Ok(Some(Inheritance {
-        previous: Previous {
-            run,
-            ending,
-            start,
-            last_event,
-            entries,
-            folder: folder.clone(),
-            name: name.clone(),
-            good_bytes,
-        },
-        join: Join { run, ending, entries, head: outcome.state.head, good_bytes, bytes, span },
+        previous,
+        join: Join { run, ending, entries, head, good_bytes, bytes, span },
         number: named.number,
         next_conn,
         opening,

@@ -307,7 +307,7 @@ fn entries_with_sound_links_are_doubted_when_something_else_speaks_against_them(
         (&["rechained-trace.ledger", "trace.jsonl"], json!(7)),
         (&["plain.ledger", "--head", &"0".repeat(64)], json!(1)),
         (&["signed.ledger", "--key", &stranger], json!(1)),
-        (&[broken.to_str().unwrap()], json!(2)),
+        (&[broken.to_str().unwrap()], Value::Null),
         (&["event-edited.ledger"], Value::Null),
         (&["killed-before-signature.ledger"], Value::Null),
     ] {

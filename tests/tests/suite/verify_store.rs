@@ -99,7 +99,12 @@ fn a_second_writer_learns_who_holds_the_lease_and_the_next_learns_what_was_left(
     );
     store.end(None).unwrap();
     let (store, previous) = open().unwrap();
-    assert_eq!((previous.unwrap().ending, store.next_conn()), (Ending::Clean, 5));
+    store.upkeep().unwrap().run().unwrap();
+    let previous = previous.unwrap();
+    assert_eq!((previous.ending, store.next_conn()), (Ending::Clean, 5));
+    let first = previous.earlier().unwrap().unwrap();
+    assert_eq!((first.ending, first.entries, &first.start["boot_id"]), (Ending::Torn, 5, &json!("b")));
+    assert!(first.earlier().unwrap().is_none());
 }
 
 #[test]
