@@ -26,7 +26,9 @@ class Site:
         shell("head -c 300000 /dev/zero >site/s3cr3t.txt; echo hello >site/index.html")
         if tls:
             names = f"-subj /CN={HOST} -addext subjectAltName=DNS:{HOST}"
-            shell(f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {names} -keyout key -out cert")
+            shell(
+                f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {names} -keyout key -out cert"
+            )
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain("cert", "key")
             self.server.socket = context.wrap_socket(self.server.socket, True, do_handshake_on_connect=False)
@@ -44,7 +46,10 @@ class Site:
 
     def relay(self) -> None:
         while True:
-            client, server = self.front.accept()[0], socket.create_connection(self.server.socket.getsockname())
+            client, server = (
+                self.front.accept()[0],
+                socket.create_connection(self.server.socket.getsockname()),
+            )
             self.uploads.append(self.background(self.copy, client, server, self.received))
             self.background(self.copy, server, client, [])
 
@@ -75,7 +80,9 @@ def visit(tls: bool, exe: str, *arguments: str) -> None:
 
 
 def curl() -> None:
-    visit(True, "curl", "-sSf", "--cacert", "cert", "-H", "X-Key: s3cr3t", "-o", "/dev/null", "URL/s3cr3t.txt")
+    visit(
+        True, "curl", "-sSf", "--cacert", "cert", "-H", "X-Key: s3cr3t", "-o", "/dev/null", "URL/s3cr3t.txt"
+    )
 
 
 def static_binary() -> None:
@@ -95,7 +102,12 @@ def git() -> None:
 
 
 def python_requests() -> None:
-    visit(True, PYTHON, "-c", "import requests; requests.get('URL/s3cr3t.txt', verify='cert').raise_for_status()")
+    visit(
+        True,
+        PYTHON,
+        "-c",
+        "import requests; requests.get('URL/s3cr3t.txt', verify='cert').raise_for_status()",
+    )
 
 
 def python_asyncio() -> None:
@@ -136,8 +148,21 @@ def ping() -> None:
 
 
 def browse(*arguments: str) -> None:
-    quiet = ["--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    run("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--user-data-dir=profile", *quiet, *arguments)
+    quiet = [
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    run(
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--user-data-dir=profile",
+        *quiet,
+        *arguments,
+    )
 
 
 def chromium() -> None:

@@ -18,6 +18,7 @@ from stage import (
     finish,
     flow,
     guarded,
+    in_turn,
     main,
     never_stored,
     row,
@@ -47,7 +48,9 @@ def fetch(host: str, server: Server, *pieces: bytes) -> None:
 
 
 def cname_chain() -> None:
-    resolver = Resolver({"api.example.test": "edge.cdn.test", "edge.cdn.test": "n7.cdn.test", "n7.cdn.test": "127.0.0.9"})
+    resolver = Resolver(
+        {"api.example.test": "edge.cdn.test", "edge.cdn.test": "n7.cdn.test", "n7.cdn.test": "127.0.0.9"}
+    )
     server = Server.tcp("127.0.0.9")
     pid = guarded(lambda: fetch("api.example.test", server))
     event("dns.query", host="api.example.test", qtype="A", pid=pid)
@@ -63,7 +66,7 @@ def no_name_seen() -> None:
     daemon = Server.unix(os.path.abspath("io.systemd.Resolve"))
     Path("hosts").write_text("127.0.0.9 listed.test\n")
     shell("test -e /etc/hosts || touch /etc/hosts; mount --bind hosts /etc/hosts")
-    guarded(lambda: (converse(daemon.connect(), b'{"name":"asked.test"}'), fetch("listed.test", server)))
+    guarded(in_turn(lambda: converse(daemon.connect(), b"asked.test"), lambda: fetch("listed.test", server)))
     flow(path=daemon.address, delegates="resolver")
     row(ip="127.0.0.9", host=None, bytes_up=server.received())
     event("dns.query", 0)
@@ -115,7 +118,7 @@ def shared_address() -> None:
     units = [CGROUP / "asks.service", CGROUP / "other.service"]
     for unit in units:
         unit.mkdir()
-    guarded(lambda: (socket.gethostbyname("one.test"), fetch("two.test", first)), units[0])
+    guarded(in_turn(lambda: socket.gethostbyname("one.test"), lambda: fetch("two.test", first)), units[0])
     guarded(lambda: fetch("127.0.0.1", second), units[1])
     flow(port=first.port, host="two.test", host_source="dns", candidates=["two.test", "one.test"])
     flow(port=second.port, host=None, unit="other.service")
@@ -148,7 +151,9 @@ def split_hello() -> None:
     hello = client_hello("last.example.test", (PADDING, bytes(6000)))
     whole, outgoing = record(hello), ssl.MemoryBIO()
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), outgoing, False, "real.test").do_handshake()
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(
+            ssl.MemoryBIO(), outgoing, False, "real.test"
+        ).do_handshake()
     except ssl.SSLWantReadError:
         from_openssl = outgoing.read()
 
@@ -160,7 +165,11 @@ def split_hello() -> None:
 
     guarded(greet)
     for server in in_segments, in_records:
-        flow(port=server.port, names=[{"source": "tls", "host": "last.example.test"}], bytes_up=server.received())
+        flow(
+            port=server.port,
+            names=[{"source": "tls", "host": "last.example.test"}],
+            bytes_up=server.received(),
+        )
     flow(port=unfinished.port, names=[{"source": "tls", "host": None, "missing": "hello incomplete"}])
     row(port=real.port, host="real.test")
 
@@ -180,7 +189,12 @@ def claims_that_differ() -> None:
         fetch("innocent.test", hidden, record(client_hello("innocent.test", (ENCRYPTED_HELLO, bytes(100)))))
 
     guarded(greet)
-    flow(port=fronted.port, ip="127.0.0.9", host="innocent.test", names=[{"host": "other.test", "disagrees": True}])
+    flow(
+        port=fronted.port,
+        ip="127.0.0.9",
+        host="innocent.test",
+        names=[{"host": "other.test", "disagrees": True}],
+    )
     flow(port=hidden.port, names=[{"host": "innocent.test", "ech": True, "disagrees": None}])
 
 
@@ -228,7 +242,12 @@ def malformed_bytes() -> None:
     dice, silent, last = random.Random(seed), udp(), Server.tcp()
     silent.bind(ADDRESS)
     listeners = [socket.create_server(address, backlog=512) for address in (ADDRESS, ("127.0.0.1", 0))]
-    samples = [question("a.test"), framed(question("b.test")), record(client_hello("c.test")), b"\5\1\0\5\1\0\3\1d\0P"]
+    samples = [
+        question("a.test"),
+        framed(question("b.test")),
+        record(client_hello("c.test")),
+        b"\5\1\0\5\1\0\3\1d\0P",
+    ]
     samples += [b"CONNECT e.test:1 HTTP/1.1\r\n\r\n", b"\xc3\0\0\0\1\x08" + bytes(1200)]
 
     def damaged() -> bytes:

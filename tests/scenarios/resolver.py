@@ -35,7 +35,9 @@ def answer(asked: bytes, zone: dict[str, str]) -> bytes:
         owner, name = name, zone[name]
         kind, data = (A, socket.inet_aton(name)) if name[0].isdigit() else (CNAME, wire(name))
         records.append(wire(owner) + struct.pack("!HHIH", kind, 1, 60, len(data)) + data)
-    return asked[:2] + struct.pack("!5H", flags, 1, len(records), 0, 0) + asked[12 : at + 5] + b"".join(records)
+    return (
+        asked[:2] + struct.pack("!5H", flags, 1, len(records), 0, 0) + asked[12 : at + 5] + b"".join(records)
+    )
 
 
 class Resolver:

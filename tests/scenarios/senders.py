@@ -19,6 +19,7 @@ from stage import (
     finish,
     flow,
     guarded,
+    in_turn,
     join,
     main,
     never_stored,
@@ -121,13 +122,21 @@ def disguised_programs() -> None:
         os.chmod(path, 0o755)
         sha256 = digest(path)
         # It stays until its file has been read.
-        run(path, "-c", f"{first}; {send_once(sink)}; until grep -qs {sha256} book/*.ledger; do sleep 0.05; done")
+        run(
+            path,
+            "-c",
+            f"{first}; {send_once(sink)}; until grep -qs {sha256} book/*.ledger; do sleep 0.05; done",
+        )
         return sha256
 
     gone = os.path.abspath("gone")
     flow(port=deleted.port, exe=gone, exe_sha256=from_copy(gone, b"1", deleted, f"rm {gone}"))
     memory = os.memfd_create("hidden", 0)
-    flow(port=in_memory.port, exe="/memfd:hidden", exe_sha256=from_copy(f"/proc/self/fd/{memory}", b"2", in_memory))
+    flow(
+        port=in_memory.port,
+        exe="/memfd:hidden",
+        exe_sha256=from_copy(f"/proc/self/fd/{memory}", b"2", in_memory),
+    )
     # The same inode with other bytes must not get the digest from before.
     for mark in b"3", b"4":
         flow(port=replaced.port, exe_sha256=from_copy(os.path.abspath("reused"), mark, replaced))
@@ -144,17 +153,26 @@ def hostile_text() -> None:
 
     deep = Path.cwd().joinpath(*["d" * 200] * 8)
     deep.mkdir(parents=True)
-    run(shutil.copy(BASH, deep), script("send", send_once(sink)))
+    run(str(shutil.copy(BASH, deep)), script("send", send_once(sink)))
     flow(port=sink.port, exe="/".join(["…", *["d" * 200] * 4, "bash"]))
 
 
 def secrets_in_arguments() -> None:
     sink = Sink.udp()
     secrets = [f"s3cr3t{index}Zq" for index in range(8)]
-    arguments = ["--token", secrets[0], f"-p{secrets[1]}", f"KEY={secrets[2]}", "-H", f"Authorization: {secrets[3]}"]
+    arguments = [
+        "--token",
+        secrets[0],
+        f"-p{secrets[1]}",
+        f"KEY={secrets[2]}",
+        "-H",
+        f"Authorization: {secrets[3]}",
+    ]
     arguments += [f"https://me:{secrets[4]}@example.test/{secrets[5]}?k={secrets[6]}", secrets[7]]
     os.environ["API_KEY"] = "s3cr3tInEnvironment"
-    run(BASH, script("send", send_once(sink, "s3cr3tInPayload")), *arguments, "Plan the takeover of Ruritania")
+    run(
+        BASH, script("send", send_once(sink, "s3cr3tInPayload")), *arguments, "Plan the takeover of Ruritania"
+    )
     flow(port=sink.port, args=len(arguments) + 2)
     never_stored("s3cr3t", "Ruritania")
     wait_for_ledger('"--token","[redacted:')
@@ -170,7 +188,7 @@ def container() -> None:
 
     def contained() -> None:
         syscalls.unshare(syscalls.CLONE_NEWPID | syscalls.CLONE_NEWNET)
-        host_pid = finish(spawn(lambda: (shell("ip link set lo up"), send())))
+        host_pid = finish(spawn(in_turn(lambda: shell("ip link set lo up"), send)))
         Path("facts").write_text(f"{host_pid} {os.stat('/proc/self/ns/net').st_ino}")
 
     guarded(contained, cgroup)

@@ -95,12 +95,12 @@ def finish(pid: int) -> int:
     return pid
 
 
-def start_guarded(action: Action, cgroup: Path = CGROUP) -> int:
-    def joined() -> None:
-        join(cgroup)
-        action()
+def in_turn(*actions: Action) -> Action:
+    return lambda: [action() for action in actions]
 
-    return spawn(joined)
+
+def start_guarded(action: Action, cgroup: Path = CGROUP) -> int:
+    return spawn(in_turn(lambda: join(cgroup), action))
 
 
 def guarded(action: Action, cgroup: Path = CGROUP) -> int:

@@ -59,7 +59,9 @@ def tcp_with_loss() -> None:
 
     def upload() -> None:
         client, sent = server.connect(), 0
-        while not struct.unpack_from("I", client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104), 100)[0]:
+        while not struct.unpack_from("I", client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104), 100)[
+            0
+        ]:
             sent += client.send(bytes(20_000))
         converse(client, b"end")
 
@@ -102,7 +104,9 @@ def udp_three_peers() -> None:
         sock.sendto(bytes(11), sinks[0].address)
         sock.sendto(bytes(60_000), sinks[0].address)
         sock.sendmsg([bytes(100), bytes(23)], [], 0, sinks[1].address)
-        syscalls.sendmmsg(sock, [(bytes(7), sinks[2].address), (b"x", sinks[1].address), (b"yz", sinks[2].address)])
+        syscalls.sendmmsg(
+            sock, [(bytes(7), sinks[2].address), (b"x", sinks[1].address), (b"yz", sinks[2].address)]
+        )
 
     shell("ip link set lo mtu 1500")
     pid = guarded(send)
@@ -238,7 +242,8 @@ def sctp() -> None:
     def send() -> None:
         sock = socket.socket(proto=socket.IPPROTO_SCTP)
         sock.setsockopt(socket.IPPROTO_SCTP, 110, syscalls.sockaddr((LOOPBACK, server.port)))  # connectx
-        converse(sock, bytes(1001), bytes(100_000), bytes(3))
+        for size in 1001, 100_000, 3:
+            sock.sendall(bytes(size))
 
     pid = guarded(send)
     total(server.received(), proto="sctp", port=server.port)
@@ -257,7 +262,9 @@ def icmp_and_raw() -> None:
         ping.recv(1000)
         header = struct.pack("!B7xBB6x4s", 0x45, 64, 253, socket.inet_aton("127.0.0.6"))
         # The address in the call is only for routing: the header says where the packet goes.
-        socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW).sendto(header + bytes(77), (LOOPBACK, 0))
+        socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW).sendto(
+            header + bytes(77), (LOOPBACK, 0)
+        )
         socket.socket(socket.AF_INET6, socket.SOCK_RAW, 254).sendto(bytes(66), ("::1", 0))
 
     pid = guarded(send)
@@ -310,7 +317,15 @@ def inbound() -> None:
     client = socket.create_connection((LOOPBACK, port))
     peer = client.getsockname()[1]
     body = converse(client, b"request")
-    flow(inbound=True, port=peer, local_port=port, bytes_up=len(body), bytes_down=7, pid=finish(child), origin=None)
+    flow(
+        inbound=True,
+        port=peer,
+        local_port=port,
+        bytes_up=len(body),
+        bytes_down=7,
+        pid=finish(child),
+        origin=None,
+    )
 
 
 def dripping() -> None:
@@ -358,7 +373,10 @@ def sockets_from_outside() -> None:
 
 
 def unix_sockets() -> None:
-    engine, bus = Server.unix(os.path.abspath("docker.sock"), b"ok"), Server.unix(os.path.abspath("system_bus_socket"))
+    engine, bus = (
+        Server.unix(os.path.abspath("docker.sock"), b"ok"),
+        Server.unix(os.path.abspath("system_bus_socket")),
+    )
     abstract, spliced = Server.unix("\0plain"), Server.unix("\0spliced")
     logs = [socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(2)]
     for index, log in enumerate(logs):

@@ -26,7 +26,7 @@ use ledger_common::{ABI_VERSION, Sweep};
 use self::hook::Plan;
 pub use self::leftover::{Abandoned, ensure_attached};
 use self::links::Links;
-pub use self::object::try_loading;
+pub use self::object::{fingerprint, try_loading};
 use self::object::{Object, map_data};
 use self::pins::Pins;
 pub use self::record::Record;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use ledger_core::store::{StoreError, Synced};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::Recorder;
 use super::overflow::Counts;
+use super::{Recorder, continuity};
 use crate::clock;
 use crate::probes::{Field, Position};
 
@@ -39,7 +39,7 @@ impl Recorder {
         }
         let sync_at = self.last_sync + SYNC_EVERY;
         if self.syncing.is_none() && store.unsynced_bytes() == 0 {
-            self.commit(self.progress());
+            self.commit_now();
             return Ok(checkpoint);
         }
         if self.syncing.is_none() && (now >= sync_at || store.unsynced_bytes() >= SYNC_AT_BYTES) {
@@ -125,10 +125,16 @@ impl Recorder {
         Progress { ring: self.ring.position(), counts: self.counts, checked_ns: self.checked_ns }
     }
 
+    /// For when all that is sealed is durable.
+    pub(super) fn commit_now(&mut self) {
+        self.commit(self.progress());
+    }
+
     fn commit(&mut self, progress: Progress) {
         self.ring.release(progress.ring);
         progress.counts.mark_on_disk(self.probes.state());
         self.probes.state().checked_ns.set(progress.checked_ns);
+        self.probes.state().released_in.set(continuity::mark(self.scribe.store.run()));
     }
 
     /// A book outlasts a failed write, with the kernel buffering meanwhile. A single ledger cannot.

@@ -119,9 +119,9 @@ impl Recorder {
             suspended_ns: clock::suspended_ns(),
             probes,
         };
-        recorder.carry_on(previous.as_ref())?;
-        // The gap since the last run is known only now, so it must not wait for a crash to take it.
+        recorder.carry_on(previous)?;
         recorder.scribe.store.sync()?;
+        recorder.commit_now();
         recorder.start_upkeep();
         Ok(recorder)
     }
