@@ -56,11 +56,10 @@ impl Machine {
         qemu.args(["-accel", accelerator(), "-cpu", "max", "-smp", "2", "-m", "2G"])
             .args(["-nodefaults", "-display", "none", "-no-reboot"])
             .args(["-serial", "file:console.log", "-serial", "stdio"])
-            .args(["-device", "nvme,serial=1"])
             .args(["-drive", "file=disk.img,format=raw,if=none,id=root,cache=unsafe"])
-            .args(["-device", "nvme-ns,drive=root,nsid=1"])
-            .args(["-drive", "file=job.tar,format=raw,if=none,id=job"])
-            .args(["-device", "nvme-ns,drive=job,nsid=2"])
+            .args(["-device", "nvme,drive=root,serial=1"])
+            // Of another kind, since two NVMe disks may swap names.
+            .args(["-drive", "file=job.tar,format=raw,if=virtio"])
             .args(["-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mitigations=off"])
             .arg("-kernel")
             .arg(&self.kernel_file);
