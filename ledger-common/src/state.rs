@@ -41,7 +41,7 @@ pub struct State {
 
     /// When the recorder last found all probes attached, in nanoseconds since boot.
     pub checked_ns: AtomicU64,
-    /// A hash of the run id of the segment that was being written when records were last released.
+    /// A hash of the run id of the oldest segment that can hold events of records still in the ring.
     pub released_in: AtomicU64,
     /// Wall time at boot. Each recorder dates a record the same, and so can tell what the last one sealed.
     pub booted_ns: AtomicU64,

@@ -21,6 +21,8 @@ pub struct Progress {
     ring: Position,
     counts: Counts,
     checked_ns: u64,
+    /// Whether all that earlier segments may hold has been read.
+    caught_up: bool,
 }
 
 /// A sync on another thread, and the progress that it will make durable.
@@ -122,7 +124,8 @@ impl Recorder {
     }
 
     fn progress(&self) -> Progress {
-        Progress { ring: self.ring.position(), counts: self.counts, checked_ns: self.checked_ns }
+        let (ring, counts, checked_ns) = (self.ring.position(), self.counts, self.checked_ns);
+        Progress { ring, counts, checked_ns, caught_up: self.inherited.is_none_or(|end| ring >= end) }
     }
 
     /// For when all that is sealed is durable.
@@ -134,7 +137,9 @@ impl Recorder {
         self.ring.release(progress.ring);
         progress.counts.mark_on_disk(self.probes.state());
         self.probes.state().checked_ns.set(progress.checked_ns);
-        self.probes.state().released_in.set(continuity::mark(self.scribe.store.run()));
+        if progress.caught_up {
+            self.probes.state().released_in.set(continuity::mark(self.scribe.store.run()));
+        }
     }
 
     /// A book outlasts a failed write, with the kernel buffering meanwhile. A single ledger cannot.

@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use ledger_tests::{CommandExt, Sandbox, in_vm, of_type, program, sandbox};
+use ledger_tests::{CommandExt, Sandbox, in_vm, of_type, sandbox};
 
-use super::{Scan, Tally, assert_intact, gap_causes, seeded};
+use super::{Scan, Tally, assert_intact, daemon_with, gap_causes, seeded};
 
 fn last_segment(sandbox: &Sandbox) -> PathBuf {
     let files = fs::read_dir(sandbox.book()).unwrap().map(|entry| entry.unwrap().path());
@@ -72,14 +71,7 @@ fn torn_bytes_are_kept_and_the_recovery_is_recorded() {
 #[test]
 fn kept_probes_carry_traffic_through_a_stop_and_an_upgrade() {
     let sandbox = sandbox!();
-    // Another build of the probes: the same programs, with one letter of a message changed.
-    let mut newer = fs::read(program("vpnw-ledgerd")).unwrap();
-    let message = b"the guarded cgroup was made";
-    let at = newer.windows(message.len()).position(|window| window == message).unwrap();
-    newer[at] = b'T';
-    let upgrade = sandbox.write("vpnw-ledgerd", newer);
-    fs::set_permissions(&upgrade, fs::Permissions::from_mode(0o755)).unwrap();
-
+    let upgrade = daemon_with(&sandbox, "the guarded cgroup was made", "The guarded cgroup was made");
     let daemon = sandbox.daemon(&["--keep-probes"]);
     let scan = Scan::steady(&sandbox, 1);
     sandbox.wait_for_event("connection.open", |_| true);

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use ledger_core::Timestamp;
-use ledger_tests::{CommandExt, Outcome, Sandbox, need, program, sandbox};
+use ledger_tests::{CommandExt, Outcome, Sandbox, need, sandbox};
 use serde_json::Value;
 
-use super::{Scan, Tally, assert_intact, gap_causes};
+use super::{Scan, Tally, assert_intact, daemon_with, gap_causes};
 
 fn only_child(folder: PathBuf) -> PathBuf {
     let mut children =
@@ -95,12 +95,10 @@ fn the_flow_table_cannot_be_edited_and_edited_settings_are_a_gap() {
 #[test]
 fn a_program_that_the_kernel_rejects_stops_the_start_and_leaves_nothing() {
     let sandbox = sandbox!();
-    // Tables can be made without these, but the programs that read kernel memory cannot be loaded.
-    let mut limited = sandbox.command("setpriv");
-    limited.arg("--bounding-set=-perfmon,-sys_admin").arg(program("vpnw-ledgerd"));
-    sandbox.command("sh").args(["-ec", "mkdir run/bpf; mount -t bpf bpf run/bpf"]).run().success();
-    let refused = limited.arg("--cgroup").arg(sandbox.cgroup()).arg("--book").arg(sandbox.book()).run();
-    refused.code(1).one_line_error("the kernel refused the probe").stderr_has("vpnw doctor");
+    // The kernel keeps the helpers that read its memory from programs under another licence.
+    let mut daemon = sandbox.command(daemon_with(&sandbox, "Dual MIT/GPL", "Dual MIT/XYZ"));
+    let refused = daemon.arg("--cgroup").arg(sandbox.cgroup()).arg("--book").arg(sandbox.book()).run();
+    refused.code(1).one_line_error("the kernel refused the probe").stderr_has("GPL").stderr_has("vpnw doctor");
     assert!(!sandbox.book().exists());
     assert_eq!(fs::read_dir(sandbox.path("run/bpf/vpnw")).unwrap().count(), 0);
 }

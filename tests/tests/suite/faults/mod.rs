@@ -8,12 +8,13 @@ mod meddling;
 mod running;
 
 use std::collections::HashSet;
+use std::fs;
 use std::net::UdpSocket;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ledger_core::read::{ReadOptions, read};
-use ledger_tests::{CommandExt, Outcome, Process, Sandbox, of_type};
+use ledger_tests::{CommandExt, Outcome, Process, Sandbox, of_type, program};
 use serde_json::Value;
 
 /// One byte to each of many addresses: a new flow for every send.
@@ -108,6 +109,16 @@ fn assert_intact(sandbox: &Sandbox) -> Outcome {
 fn gap_causes(sandbox: &Sandbox) -> Vec<String> {
     let events = sandbox.events();
     of_type(&events, "gap").iter().map(|gap| gap["fields"]["cause"].as_str().unwrap().to_owned()).collect()
+}
+
+/// A copy of the daemon with other probes: the same object, but for one piece of text.
+fn daemon_with(sandbox: &Sandbox, text: &str, replacement: &str) -> PathBuf {
+    let mut bytes = fs::read(program("vpnw-ledgerd")).unwrap();
+    let at = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
+    bytes[at..][..text.len()].copy_from_slice(replacement.as_bytes());
+    // Written by another process: a child that this one forked meanwhile would keep the file busy.
+    sandbox.command("sh").args(["-ec", "cat >patched; chmod +x patched"]).run_with_input(bytes).success();
+    sandbox.path("patched")
 }
 
 fn seeded() -> fastrand::Rng {
