@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::cgroup::Target;
 use crate::config::Config;
@@ -15,10 +16,11 @@ const SIGNALS: &str = "\
 Signals:
   SIGTERM, SIGINT  seal what is left, end the ledger and stop
   SIGUSR1          start a new segment
-  SIGHUP           read the config file again
+  SIGHUP           read the config file again, and start a new segment
 
-Example:
-  sudo vpnw-ledgerd --cgroup agent.slice";
+Examples:
+  sudo vpnw-ledgerd --cgroup agent.slice
+  sudo systemctl enable --now vpnw-ledgerd@agent.slice.service";
 
 /// Records where the programs of a cgroup send data, into a book of signed ledgers.
 #[derive(Parser)]
@@ -55,27 +57,45 @@ impl Cli {
     pub fn run(self) -> Result<()> {
         let source = Source { given: self.given, file: self.config };
         let config = source.read()?;
+        let cgroup = source.given.cgroup.as_deref();
         if self.check {
-            config.cgroup.as_deref().map(Target::named).transpose()?;
-            service::readers(&config)?;
+            service::check(&config)?;
             eprintln!("the settings are valid");
             return Ok(());
         }
-        ensure!(nix::unistd::geteuid().is_root(), "recording needs root; run this with sudo");
+        ensure_privileged()?;
         if self.probe_check {
             println!("{}", serde_json::to_string(&probes::try_loading()?)?);
             return Ok(());
         }
         if self.attached {
-            return probes::ensure_attached(&Target::unchecked(
-                config.cgroup.as_deref().unwrap_or_default(),
-            )?);
+            return probes::ensure_attached(&Target::unchecked(cgroup.unwrap_or_default())?);
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         if self.detach {
-            return runtime.block_on(service::detach(&config));
+            return runtime.block_on(service::detach(cgroup, &config));
         }
         runtime
             .block_on(service::record(source, if self.keep_probes { OnStop::Keep } else { OnStop::Detach }))
     }
+}
+
+/// In a container or a confined unit, root may lack what the probes need.
+fn ensure_privileged() -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "recording needs root; run this with sudo");
+    let held = capabilities(None)?.effective;
+    let needed = [
+        ("CAP_BPF", CapabilitySet::BPF),
+        ("CAP_PERFMON", CapabilitySet::PERFMON),
+        ("CAP_NET_ADMIN", CapabilitySet::NET_ADMIN),
+    ];
+    // CAP_SYS_ADMIN stands in for each of them.
+    let lacks = |needed: CapabilitySet| !held.intersects(needed | CapabilitySet::SYS_ADMIN);
+    let lacking: Vec<_> = needed.iter().filter(|(_, needed)| lacks(*needed)).map(|(name, _)| *name).collect();
+    ensure!(
+        lacking.is_empty(),
+        "root here lacks {}; grant that, or run this on the host",
+        lacking.join(", ")
+    );
+    Ok(())
 }

@@ -1,9 +1,12 @@
 //! The daemon's settings, from the command line and the TOML file. `docs/daemon.md` lists them.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use ledger_core::printable;
 use ledger_core::redact::ArgsMode;
@@ -13,6 +16,7 @@ use crate::probes::OnOverflow;
 use crate::recorder::Tuning;
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
+const PERIODS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
 
 /// What both the command line and the file can say.
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
@@ -23,15 +27,19 @@ pub struct Config {
     pub cgroup: Option<String>,
     /// The book's folder [default: books/CGROUP in the state folder]
     #[arg(long, value_name = "DIR")]
+    #[serde(default, deserialize_with = "path")]
     pub book: Option<PathBuf>,
     /// Where to copy events and checkpoints [default: trace.jsonl in the book]
     #[arg(long, value_name = "FILE")]
+    #[serde(default, deserialize_with = "path")]
     pub trace: Option<PathBuf>,
     /// Where keys and books are kept [default: /var/lib/vpnw, or $VPNW_STATE_DIR]
     #[arg(long, value_name = "DIR")]
+    #[serde(default, deserialize_with = "path")]
     pub state_dir: Option<PathBuf>,
     /// The signing key [default: the machine key, or the systemd credential `key`]
     #[arg(long, value_name = "FILE")]
+    #[serde(default, deserialize_with = "path")]
     pub key: Option<PathBuf>,
     /// The group that may read the book [default: vpnw, if it exists]
     #[arg(long)]
@@ -83,6 +91,19 @@ impl Config {
         })
     }
 
+    /// The names of the settings that differ in `new` and cannot change while the recorder runs.
+    pub fn needing_restart(&self, new: &Self) -> Vec<&'static str> {
+        let differ = [
+            ("cgroup", self.cgroup != new.cgroup),
+            ("book", self.book != new.book),
+            ("trace", self.trace != new.trace),
+            ("state_dir", self.state_dir != new.state_dir),
+            ("key", self.key != new.key),
+            ("group", self.group != new.group),
+        ];
+        differ.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+
     pub fn tuning(&self) -> Tuning {
         let mut tuning = Tuning::default();
         tuning.on_overflow = self.on_overflow.unwrap_or_default();
@@ -100,8 +121,14 @@ impl Config {
     fn read(path: &Path) -> Result<Self> {
         let text =
             read_text(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
-        Self::parse(&text)
-            .map_err(|(line, cause)| anyhow!("{}:{line}: {}", path.display(), printable(&cause)))
+        let mut config = Self::parse(&text)
+            .map_err(|(line, cause)| anyhow!("{}:{line}: {}", path.display(), printable(&cause)))?;
+        // A file means the same wherever the recorder was started.
+        let paths = [&mut config.book, &mut config.trace, &mut config.state_dir, &mut config.key];
+        for named in paths.into_iter().flatten() {
+            *named = path.with_file_name(&named);
+        }
+        Ok(config)
     }
 
     fn parse(text: &str) -> Result<Self, (usize, String)> {
@@ -113,8 +140,8 @@ impl Config {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let text = std::io::read_to_string(std::io::Read::take(std::fs::File::open(path)?, FILE_BYTES_MAX + 1))?;
-    anyhow::ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it is larger than 1 MiB");
+    let text = io::read_to_string(File::open(path)?.take(FILE_BYTES_MAX + 1))?;
+    ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it is larger than 1 MiB");
     Ok(text)
 }
 
@@ -128,12 +155,24 @@ impl<'de> Deserialize<'de> for Size {
 
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let period =
-            humantime_serde::deserialize(deserializer).ok().filter(|period: &Duration| period.as_secs() >= 1);
+        let text = String::deserialize(deserializer).unwrap_or_default().to_lowercase();
+        // Whoever means six months by "6m" would lose the book after six minutes.
+        if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "m") {
+            return Err(de::Error::custom(r#""m" could be minutes or months; write "min" or "months""#));
+        }
+        let period = humantime::parse_duration(&text).ok().filter(|period| PERIODS.contains(period));
         period.map(Self).ok_or_else(|| {
-            de::Error::custom(r#"give a time of a second or more, such as "12h" or "90 days""#)
+            de::Error::custom(r#"give a time from a second to 100 years, such as "12h" or "90 days""#)
         })
     }
+}
+
+fn path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    if text.trim().is_empty() || text.starts_with(['~', '$']) {
+        return Err(de::Error::custom("give a path in full; `~` and variables are not expanded here"));
+    }
+    Ok(Some(text.into()))
 }
 
 #[cfg(test)]
@@ -144,13 +183,25 @@ mod tests {
         "on_overflow = \"count\"\n\n[segment]\nsize = \"1 MiB\"\n\n[retention]\nage = \"90 days\"\n";
 
     #[test]
-    fn a_file_saved_on_windows_means_the_same() {
-        for text in [CLEAN.to_owned(), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"))] {
+    fn letter_case_and_line_ends_change_nothing() {
+        for text in [CLEAN.replace("days", "Days"), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"))] {
             let tuning = Config::parse(&text).unwrap().tuning();
             assert_eq!((tuning.on_overflow, tuning.limits.segment_bytes), (OnOverflow::Count, 1 << 20));
             assert_eq!(tuning.limits.keep_age, Some(Duration::from_secs(90 * 24 * 60 * 60)));
             assert_eq!(tuning.limits.keep_bytes, None);
         }
+    }
+
+    #[test]
+    fn the_packaged_file_shows_the_defaults() {
+        let packaged = include_str!("../../systemd/ledgerd.toml");
+        // Retention has no default to show.
+        let (defaults, _) = packaged.split_once("[retention]").unwrap();
+        let settings = defaults.lines().map(|line| line.strip_prefix('#').unwrap_or(line));
+        let settings: Vec<_> = settings.filter(|line| !line.starts_with(' ')).collect();
+        let config = Config::parse(&settings.join("\n")).unwrap();
+        assert!(config.heartbeat.is_some() && config.segment.age.is_some());
+        assert_eq!(format!("{:?}", config.tuning()), format!("{:?}", Tuning::default()));
     }
 
     #[test]
@@ -160,6 +211,11 @@ mod tests {
             ("1 MiB", "big", 4, "give a size"),
             ("1 MiB", "0", 4, "give a size"),
             ("90 days", "90", 7, "give a time"),
+            ("90 days", "6m", 7, "minutes or months"),
+            ("90 days", "6 M", 7, "minutes or months"),
+            ("90 days", "500000000000 years", 7, "give a time"),
+            ("on_overflow = \"count", "book = \"~/book", 1, "not expanded"),
+            ("on_overflow = \"count", "key = \"", 1, "give a path"),
             ("count", "drop", 1, "expected `refuse` or `count`"),
         ] {
             let (at, message) = Config::parse(&CLEAN.replace(from, to)).unwrap_err();

@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use ledger_core::keyring::read_signing_key;
 use ledger_core::layout::State;
+use ledger_core::read::{self, ReadOptions};
 use ledger_core::store::{self, Access, Ended, Keys, Options, Trace};
+use ledger_core::{Timestamp, printable};
 use nix::unistd::Group;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,6 +19,8 @@ use crate::probes::Abandoned;
 use crate::recorder::{Command, OnStop, Output, Recorder, Settings};
 
 const READERS: &str = "vpnw";
+/// Where systemd finds the unit's credential `key`.
+const STORED_CREDENTIAL: &str = "/etc/credstore/vpnw-ledgerd.key";
 
 /// The command line's settings and the file under them, which SIGHUP reads again.
 pub struct Source {
@@ -29,6 +34,13 @@ impl Source {
     }
 }
 
+/// Finds what it can of what would keep a recorder from starting, and changes nothing.
+pub fn check(config: &Config) -> Result<()> {
+    config.cgroup.as_deref().map(Target::named).transpose()?;
+    own_key(config).as_deref().map(read_signing_key).transpose()?;
+    readers(config).map(drop)
+}
+
 pub async fn record(source: Source, on_stop: OnStop) -> Result<()> {
     // Caught from here on, so that an early one still ends the ledger.
     let signals = Signals::catch()?;
@@ -39,25 +51,31 @@ pub async fn record(source: Source, on_stop: OnStop) -> Result<()> {
     let book = config.book.clone().unwrap_or_else(|| state(&config).book(&target.path().to_string_lossy()));
     store::check_lease(&book)?;
     let (cgroup, exists) = (target.path().to_owned(), target.id().is_some());
-    let recorder = Recorder::start(settings(&config, target, book.clone(), on_stop)?)?;
+    let key = own_key(&config);
+    let recorder = Recorder::start(settings(&config, key.clone(), target, book.clone(), on_stop)?)?;
+    if let Some(Err(error)) = key.map(|key| trust_here(&config, &key)) {
+        tracing::warn!("`vpnw verify` will need --key on this machine: {error:#}");
+    }
     let waiting = if exists { "" } else { ", which does not exist yet," };
     eprintln!("ready: recording cgroup {}{waiting} into {}", cgroup.display(), book.display());
     notify(NotifyState::Ready);
     tokio::spawn(feed_watchdog());
-    let stop = signals.serve(source, recorder.commands());
+    let stop = signals.serve(source, config, recorder.commands());
     report(&recorder.run(stop).await?);
     Ok(())
 }
 
 /// Seals what dead recorders left, each into its own book, and detaches their probes.
-pub async fn detach(config: &Config) -> Result<()> {
-    let only = config.cgroup.as_deref().map(Target::unchecked).transpose()?;
+pub async fn detach(only: Option<&str>, config: &Config) -> Result<()> {
+    let only = only.map(Target::unchecked).transpose()?;
     let found = Abandoned::find(only.as_ref())?;
     if found.is_empty() {
         eprintln!("no probes were left attached");
     }
     for left in found {
-        let book = config.book.clone().or(left.book.clone().filter(|book| book.is_dir()));
+        // A book that was moved can be named, but only for one cgroup.
+        let moved = config.book.clone().filter(|_| only.is_some());
+        let book = left.book.clone().filter(|book| book.is_dir()).or(moved);
         let Some((cgroup, book)) = left.cgroup.clone().zip(book) else {
             tracing::warn!(
                 "detached probes whose book is gone or of another version; what they held is dropped"
@@ -67,7 +85,8 @@ pub async fn detach(config: &Config) -> Result<()> {
         };
         drop(left);
         let target = Target::unchecked(&cgroup.to_string_lossy())?;
-        let ended = Recorder::wind_up(settings(config, target, book, OnStop::Detach)?).await?;
+        let key = own_key(config).map_or_else(|| key_of(&book, config), |key| Ok(Some(key)))?;
+        let ended = Recorder::wind_up(settings(config, key, target, book, OnStop::Detach)?).await?;
         eprintln!("detached the probes of cgroup {}", cgroup.display());
         report(&ended);
     }
@@ -82,16 +101,48 @@ fn state(config: &Config) -> State {
     config.state_dir.as_ref().map_or_else(State::from_env, State::new)
 }
 
-fn settings(config: &Config, target: Target, book: PathBuf, on_stop: OnStop) -> Result<Settings> {
+/// The key file that signs in place of the machine key, if one was given.
+fn own_key(config: &Config) -> Option<PathBuf> {
     let credential = std::env::var_os("CREDENTIALS_DIRECTORY").map(|folder| Path::new(&folder).join("key"));
-    let key = config.key.clone().or(credential.filter(|key| key.exists()));
+    config.key.clone().or(credential.filter(|key| key.exists()))
+}
+
+/// Root chose this key, so this machine's readers may rely on it as they do on the machine key.
+fn trust_here(config: &Config, key: &Path) -> Result<()> {
+    state(config).keyring().trust("recorder", &[read_signing_key(key)?.public()])?;
+    Ok(())
+}
+
+/// The key file that has been signing `book`, or `None` for the machine key. Ending the book with any other key
+/// would make it fail `verify --key`.
+fn key_of(book: &Path, config: &Config) -> Result<Option<PathBuf>> {
+    let last_segment = ReadOptions { since: Some(Timestamp::now()), ..ReadOptions::default() };
+    let signer = read::verify(book, &last_segment).ok().and_then(|report| report.key);
+    let machine_keys = state(config).keyring().public_keys()?;
+    let Some(signer) = signer.filter(|key| !machine_keys.contains(key)) else { return Ok(None) };
+    let stored = Path::new(STORED_CREDENTIAL);
+    ensure!(
+        read_signing_key(stored).is_ok_and(|key| key.public() == signer),
+        "{} is not signed with the machine key; give its key with --key, or its --state-dir",
+        book.display()
+    );
+    Ok(Some(stored.into()))
+}
+
+fn settings(
+    config: &Config,
+    key: Option<PathBuf>,
+    target: Target,
+    book: PathBuf,
+    on_stop: OnStop,
+) -> Result<Settings> {
     let mut options = Options::new(key.map_or_else(|| Keys::Ring(state(config).keyring()), Keys::File));
     options.trace = config.trace.clone().map_or(Trace::Default, Trace::At);
     options.access = readers(config)?.map_or(Access::PRIVATE, |group| Access::group(group.gid.as_raw()));
     Ok(Settings { target, output: Output::Book(book), options, tuning: config.tuning(), on_stop })
 }
 
-pub fn readers(config: &Config) -> Result<Option<Group>> {
+fn readers(config: &Config) -> Result<Option<Group>> {
     let Some(name) = &config.group else { return Ok(Group::from_name(READERS)?) };
     let group = Group::from_name(name)?
         .with_context(|| format!("there is no group {name}; make it with `groupadd`"))?;
@@ -116,23 +167,41 @@ impl Signals {
     }
 
     /// Passes requests on until one says to stop.
-    async fn serve(mut self, source: Source, recorder: UnboundedSender<Command>) -> Option<i32> {
+    async fn serve(
+        mut self,
+        source: Source,
+        started_with: Config,
+        recorder: UnboundedSender<Command>,
+    ) -> Option<i32> {
         loop {
             let command = tokio::select! {
                 _ = self.terminate.recv() => break,
                 _ = self.interrupt.recv() => break,
-                _ = self.rotate.recv() => Ok(Command::Rotate),
-                _ = self.hangup.recv() => source.read().map(|config| Command::Retune(config.tuning())),
+                _ = self.rotate.recv() => Some(Command::Rotate),
+                _ = self.hangup.recv() => reload(&source, &started_with),
             };
-            match command {
+            if let Some(command) = command {
                 // The recorder is there for as long as it polls this.
-                Ok(command) => drop(recorder.send(command)),
-                Err(error) => tracing::error!("{error:#}; keeping the settings in force"),
+                let _ = recorder.send(command);
             }
         }
         notify(NotifyState::Stopping);
         None
     }
+}
+
+/// Reads the settings again, and says what came of it in the log and in `systemctl status`.
+fn reload(source: &Source, started_with: &Config) -> Option<Command> {
+    let config = source.read();
+    let outcome = match config.as_ref().map(|new| started_with.needing_restart(new)) {
+        Err(error) => format!("not reloaded: {error:#}; the settings in force stay"),
+        Ok(fixed) if fixed.is_empty() => "reloaded".into(),
+        Ok(fixed) => format!("reloaded, but a change of {} needs a restart", fixed.join(", ")),
+    };
+    let outcome = printable(&outcome);
+    eprintln!("{outcome}");
+    notify(NotifyState::Status(&outcome));
+    Some(Command::Retune(config.ok()?.tuning()))
 }
 
 /// It shares the recorder's thread, so it falls silent when that is stuck.

@@ -3,14 +3,16 @@
 //! `cargo xtask vm` runs the modules that `xtask/src/vm/suite.rs` lists again on other kernels. A test
 //! marked `#[ignore = "VM only"]` runs there alone.
 
+mod config;
+mod config_refusals;
 mod doctor;
+mod faults;
 mod guard;
 mod key;
 mod query_ledger;
 mod query_log;
 mod query_where;
 mod scenario;
-mod faults;
 mod verify_book;
 mod verify_fixture;
 mod verify_ledger;
