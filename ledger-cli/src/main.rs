@@ -1,11 +1,10 @@
 //! `vpnw`: guard a command, verify a ledger, ask where data went.
 
-mod commands;
-
 use std::process::ExitCode;
 
 use clap::Parser;
+use ledger_cli::{Cli, not_run};
 
 fn main() -> ExitCode {
-    commands::Cli::try_parse().map_or_else(commands::not_run, commands::Cli::run)
+    Cli::try_parse().map_or_else(not_run, Cli::run)
 }

@@ -1,7 +1,7 @@
 //! Build, test and packaging tasks: `cargo xtask --help`.
 
-mod bench;
 mod acceptance;
+mod bench;
 mod build;
 mod demo;
 mod dist;

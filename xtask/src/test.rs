@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{Run, cargo, is_root};
-use crate::{build, tools, vm};
+use crate::{acceptance, build, tools, vm};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +32,6 @@ pub fn run(args: &Args) -> Result<()> {
             eprintln!("skipped the tests on other kernels: {why}");
             Ok(())
         }
-        _ => vm::suite::run(&vm::suite::Args::default()),
+        _ => vm::suite::run(&vm::suite::Args::default()).and_then(|()| acceptance::run(&Default::default())),
     }
 }

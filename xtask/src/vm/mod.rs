@@ -5,4 +5,4 @@ mod machine;
 pub mod suite;
 
 pub use image::{Image, Kernel};
-pub use machine::Machine;
+pub use machine::{Boot, Machine};
