@@ -1,15 +1,13 @@
 //! The daemon's settings, from the command line and the TOML file. `docs/daemon.md` lists them.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 use bytesize::ByteSize;
-use ledger_core::printable;
 use ledger_core::redact::ArgsMode;
+use ledger_core::settings_file::SettingsFile;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::probes::OnOverflow;
@@ -119,10 +117,7 @@ impl Config {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let text =
-            read_text(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
-        let mut config = Self::parse(&text)
-            .map_err(|(line, cause)| anyhow!("{}:{line}: {}", path.display(), printable(&cause)))?;
+        let mut config: Self = SettingsFile::read(path, FILE_BYTES_MAX)?.parse()?;
         // A file means the same wherever the recorder was started.
         let paths = [&mut config.book, &mut config.trace, &mut config.state_dir, &mut config.key];
         for named in paths.into_iter().flatten() {
@@ -130,26 +125,17 @@ impl Config {
         }
         Ok(config)
     }
-
-    fn parse(text: &str) -> Result<Self, (usize, String)> {
-        toml::from_str(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            (1 + memchr::memchr_iter(b'\n', before).count(), error.message().replace('\n', "; "))
-        })
-    }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let text = io::read_to_string(File::open(path)?.take(FILE_BYTES_MAX + 1))?;
-    ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it is larger than 1 MiB");
-    Ok(text)
 }
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let size = ByteSize::deserialize(deserializer).ok().filter(|size| *size >= ByteSize::kib(4));
-        size.map(|size| Self(size.as_u64()))
-            .ok_or_else(|| de::Error::custom(r#"give a size of 4 KiB or more, such as "64 MiB""#))
+        // A bare number could mean any unit.
+        let text = String::deserialize(deserializer).ok().filter(|text| text.contains(char::is_alphabetic));
+        let size =
+            text.and_then(|text| text.parse::<ByteSize>().ok()).filter(|size| *size >= ByteSize::kib(4));
+        size.map(|size| Self(size.as_u64())).ok_or_else(|| {
+            de::Error::custom(r#"give a size of 4 KiB or more with its unit, such as "64 MiB""#)
+        })
     }
 }
 
@@ -182,10 +168,14 @@ mod tests {
     const CLEAN: &str =
         "on_overflow = \"count\"\n\n[segment]\nsize = \"1 MiB\"\n\n[retention]\nage = \"90 days\"\n";
 
+    fn parse(text: String) -> Config {
+        SettingsFile { path: PathBuf::new(), text }.parse().unwrap()
+    }
+
     #[test]
     fn letter_case_and_line_ends_change_nothing() {
         for text in [CLEAN.replace("days", "Days"), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"))] {
-            let tuning = Config::parse(&text).unwrap().tuning();
+            let tuning = parse(text).tuning();
             assert_eq!((tuning.on_overflow, tuning.limits.segment_bytes), (OnOverflow::Count, 1 << 20));
             assert_eq!(tuning.limits.keep_age, Some(Duration::from_secs(90 * 24 * 60 * 60)));
             assert_eq!(tuning.limits.keep_bytes, None);
@@ -199,27 +189,8 @@ mod tests {
         let (defaults, _) = packaged.split_once("[retention]").unwrap();
         let settings = defaults.lines().map(|line| line.strip_prefix('#').unwrap_or(line));
         let settings: Vec<_> = settings.filter(|line| !line.starts_with(' ')).collect();
-        let config = Config::parse(&settings.join("\n")).unwrap();
+        let config = parse(settings.join("\n"));
         assert!(config.heartbeat.is_some() && config.segment.age.is_some());
         assert_eq!(format!("{:?}", config.tuning()), format!("{:?}", Tuning::default()));
-    }
-
-    #[test]
-    fn errors_name_their_line() {
-        for (from, to, line, cause) in [
-            ("size", "sise", 4, "unknown field `sise`"),
-            ("1 MiB", "big", 4, "give a size"),
-            ("1 MiB", "0", 4, "give a size"),
-            ("90 days", "90", 7, "give a time"),
-            ("90 days", "6m", 7, "minutes or months"),
-            ("90 days", "6 M", 7, "minutes or months"),
-            ("90 days", "500000000000 years", 7, "give a time"),
-            ("on_overflow = \"count", "book = \"~/book", 1, "not expanded"),
-            ("on_overflow = \"count", "key = \"", 1, "give a path"),
-            ("count", "drop", 1, "expected `refuse` or `count`"),
-        ] {
-            let (at, message) = Config::parse(&CLEAN.replace(from, to)).unwrap_err();
-            assert!(at == line && message.contains(cause), "{to}: line {at}: {message}");
-        }
     }
 }
