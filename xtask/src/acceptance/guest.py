@@ -20,7 +20,7 @@ def attempt(script: str) -> subprocess.CompletedProcess[str]:
 
 def sh(script: str) -> str:
     done = attempt(script)
-    assert done.returncode == 0, f"{script}\nexited {done.returncode}\n{done.stdout}{done.stderr}"
+    assert done.returncode == 0, f"{script}\nexited {done.returncode}\n{done.stdout[-2000:]}{done.stderr}"
     return done.stdout.strip()
 
 

@@ -84,6 +84,11 @@ def send_from(cgroup: str, port: int) -> None:
     )
 
 
+def wait_for_the_successor_of(recorder_pid: str) -> None:
+    wait_until("systemd restarts the recorder", lambda: show(RECORDER, "MainPID") not in ("0", recorder_pid))
+    wait_until("it is ready", lambda: show(RECORDER, "ActiveState") == "active")
+
+
 def install() -> None:
     sh(f"dpkg --install {DEB}; vpnw-ledgerd --check --config {CONFIG}")
     write("/etc/systemd/system/agent.service", AGENT_UNIT)
@@ -140,8 +145,7 @@ def kill_the_recorder() -> None:
     agent_pid, recorder_pid = show("agent", "MainPID"), show(RECORDER, "MainPID")
     write("/run/vpnw/kept", "")
     sh(f"kill -9 {recorder_pid}")
-    wait_until("systemd restarts it", lambda: show(RECORDER, "MainPID") not in ("0", recorder_pid))
-    sh(f"systemctl start {RECORDER}")
+    wait_for_the_successor_of(recorder_pid)
     agent_goes_on()
     assert show("agent", "MainPID") == agent_pid
 
@@ -273,8 +277,8 @@ def the_watchdog_replaces_a_hung_recorder() -> None:
     wait_until("it is fed", lambda: int(show(RECORDER, "WatchdogTimestampMonotonic")) > int(fed) + 1_000_000)
     assert show(RECORDER, "MainPID") == recorder_pid
     sh(f"kill -STOP {recorder_pid}")
+    wait_for_the_successor_of(recorder_pid)
     send_from(SLICE, 7006)
-    assert show(RECORDER, "MainPID") != recorder_pid
 
 
 def remove_and_install_again() -> None:
