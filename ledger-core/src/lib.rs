@@ -2,26 +2,34 @@
 
 mod book;
 pub mod chain;
+pub mod door;
 mod event;
 mod folder;
 pub mod guard_protocol;
+pub mod hold;
 mod id;
+pub mod json;
 pub mod key;
+mod key_line;
 pub mod keyring;
 pub mod layout;
 pub mod line;
 pub mod policy;
 pub mod read;
 pub mod redact;
+mod sealing;
+pub mod services;
 pub mod settings_file;
 pub mod store;
 mod text;
 mod time;
+pub mod tree;
 
 pub use chain::Hash;
 pub use event::{Event, EventRef, Gap, GapCause, Totals};
 pub use id::{ParseError, Position, RunId};
 pub use key::PublicKey;
+pub use key_line::KeyLine;
 pub use read::verify_chain;
 pub use store::{LeaseHeldError, LedgerStore};
 pub use text::printable;

@@ -6,16 +6,21 @@
 mod args;
 mod authority;
 mod kernel_text;
+mod keys;
 mod programs;
+mod rows;
+mod rules;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod text;
 mod values;
 
 use serde::Deserialize;
 
 pub use authority::{Authority, is_host};
 pub use kernel_text::kernel_text;
+pub use rules::{KeyName, Pattern, Rules};
 
 /// How much of a command line is kept.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
