@@ -1,5 +1,7 @@
 //! A flow: one socket and one peer.
 
+use core::net::{IpAddr, Ipv6Addr};
+
 use crate::code;
 
 code!(
@@ -82,6 +84,40 @@ impl Peer {
     pub const fn mapped(ipv4: u32) -> [u32; 4] {
         [0, 0, 0xffff_u32.to_be(), ipv4]
     }
+
+    pub fn words(ip: IpAddr) -> [u32; 4] {
+        let octets = match ip {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        };
+        core::array::from_fn(|word| u32::from_ne_bytes(octets.as_chunks().0[word]))
+    }
+
+    /// The inverse of [`Self::words`].
+    pub fn ip_address(words: [u32; 4]) -> IpAddr {
+        Ipv6Addr::from(Self::octets(words)).to_canonical()
+    }
+
+    pub fn octets(words: [u32; 4]) -> [u8; 16] {
+        core::array::from_fn(|byte| words[byte / 4].to_ne_bytes()[byte % 4])
+    }
+
+    #[inline(always)]
+    pub const fn is_ipv4(&self) -> bool {
+        self.has_address(Self::mapped(self.address[3]))
+    }
+
+    /// Word by word, since comparing arrays is a loop over bytes in the probes.
+    #[inline(always)]
+    pub const fn has_address(&self, [a, b, c, d]: [u32; 4]) -> bool {
+        (self.address[0] ^ a) | (self.address[1] ^ b) | (self.address[2] ^ c) | (self.address[3] ^ d) == 0
+    }
+
+    /// The loopback address of the same IP version.
+    #[inline(always)]
+    pub const fn loopback(&self) -> [u32; 4] {
+        if self.is_ipv4() { Self::mapped(0x7f00_0001_u32.to_be()) } else { [0, 0, 0, 1_u32.to_be()] }
+    }
 }
 
 /// A flow's place in the kernel's table.
@@ -114,15 +150,18 @@ pub struct Flow {
     /// The sequence numbers of the first byte counted each way.
     pub first_seq_up: u32,
     pub first_seq_down: u32,
-    /// `bytes_down` when the program last began to speak, and how much of that turn is still to be captured.
-    pub turn_began: u32,
+    /// The low bits of `bytes_down` when the program last began to speak, and how much of that turn is still
+    /// to be captured.
+    pub turn_began: u16,
     pub turn_left: u16,
+    /// The generation of the policy that last judged it.
+    pub policy: u16,
     /// The socket's error number when the flow ended.
     pub error: u8,
     pub phase: Phase,
     pub ending: Ending,
     pub origin: Origin,
-    /// [`Self::INBOUND`] and [`Self::MAY_NAME_HOST`].
+    /// [`Self::INBOUND`] and the bits after it.
     pub traits: u8,
     /// 1 once no process holds the socket.
     pub released: u8,
@@ -132,6 +171,11 @@ impl Flow {
     pub const INBOUND: u8 = 1;
     /// The first bytes looked like a protocol that names a host.
     pub const MAY_NAME_HOST: u8 = 2;
+    /// It is DNS that goes to the recorder. `peer` is the resolver that the program meant.
+    pub const STEERED: u8 = 4;
+    pub const DENIED: u8 = 8;
+    /// Denied, and not in a dry run.
+    pub const REFUSED: u8 = 16;
 
     #[inline(always)]
     pub const fn is(&self, traits: u8) -> bool {

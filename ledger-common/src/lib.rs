@@ -7,12 +7,14 @@
 
 mod field;
 mod flow;
+mod policy;
 mod process;
 mod record;
 mod state;
 
 pub use field::{ABSENT, Field, Layout};
 pub use flow::{Ending, Flow, FlowKey, Origin, Peer, Phase, Proto};
+pub use policy::{Asker, Class, Mode, RESOLVED_MAX, Resolved, RuleKey, Ruling};
 pub use process::{FileStamp, Names, Process};
 pub use record::*;
 pub use state::{CGROUP_PATH_BYTES, FLOWS_MAX, RING_BYTES, State, Sweep};

@@ -1,6 +1,6 @@
 //! The records in the ring. Each starts with a [`Head`]; some are followed by a tail of bytes.
 
-use crate::{FileStamp, Flow, Names, Peer, Process, code};
+use crate::{FileStamp, Flow, Names, Peer, Process, Ruling, code};
 
 code!(
     /// Which record follows a [`Head`].
@@ -25,6 +25,10 @@ code!(
         FORKED = 9,
         /// [`ExitRecord`].
         EXITED = 10,
+        /// [`RulingRecord`].
+        RULED = 11,
+        /// [`NamespaceRecord`].
+        NAMESPACE = 12,
     }
 );
 
@@ -57,6 +61,26 @@ pub struct OpeningRecord {
     pub creator: Process,
     /// The actor's, which may have changed since its `exec`.
     pub uid: u64,
+    /// A flow that is refused has no further record.
+    pub ruling: Ruling,
+}
+
+/// The policy judged a flow that had begun before.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct RulingRecord {
+    pub head: Head,
+    pub flow: Flow,
+    pub ruling: Ruling,
+}
+
+/// A thread is waiting to ask DNS in a network namespace where the recorder does not listen.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct NamespaceRecord {
+    pub head: Head,
+    pub netns: u32,
+    pub thread: u32,
 }
 
 /// A process wrote to a flow that another began.

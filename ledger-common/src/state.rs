@@ -23,8 +23,8 @@ pub struct State {
     pub abi_version: AtomicU64,
     /// Random, and the same for as long as these tables live.
     pub instance: AtomicU64,
-    /// The depth of the cgroup that the programs are attached to.
-    pub anchor_level: AtomicU64,
+    /// A [`Mode`](crate::Mode).
+    pub policy: AtomicU64,
 
     pub next_flow: AtomicU64,
     pub open_flows: AtomicU64,
@@ -39,6 +39,10 @@ pub struct State {
     pub lost_sealed: AtomicU64,
     pub missed_sealed: AtomicU64,
 
+    /// The depth of the cgroup that the programs are attached to.
+    pub anchor_level: AtomicU64,
+    /// Tells the next recorder whether the rules in the ring's records are those of its own policy.
+    pub policy_fingerprint: AtomicU64,
     /// When the recorder last found all probes attached, in nanoseconds since boot.
     pub checked_ns: AtomicU64,
     /// A hash of the run id of the oldest segment that can hold events of records still in the ring.

@@ -5,6 +5,8 @@ pub mod cgroup;
 pub mod cli;
 mod clock;
 pub mod config;
+pub mod door;
+pub mod enforce;
 pub mod guard;
 pub mod names;
 pub mod observe;

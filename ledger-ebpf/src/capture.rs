@@ -34,10 +34,10 @@ pub struct Piece {
 pub fn stream(state: &State, flow: &mut Flow, piece: &mut Piece) {
     if !piece.dns {
         let first = piece.offset == 0;
-        if first || (flow.is(Flow::MAY_NAME_HOST) && flow.turn_began != flow.bytes_down as u32) {
+        if first || (flow.is(Flow::MAY_NAME_HOST) && flow.turn_began != flow.bytes_down as u16) {
             // A TLS handshake, SOCKS and its login, or an HTTP method.
             let telling = matches!(piece.skb.load::<u8>(piece.at), 0x16 | 1 | 4 | 5 | b'A'..=b'Z');
-            flow.turn_began = flow.bytes_down as u32;
+            flow.turn_began = flow.bytes_down as u16;
             flow.turn_left = if telling { TURN_BYTES } else { 0 };
             if telling {
                 flow.traits |= Flow::MAY_NAME_HOST;

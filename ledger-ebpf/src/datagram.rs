@@ -5,11 +5,12 @@ use ledger_common::{Ending, FLOWS_MAX, Flow, FlowKey, Peer, Proto, State};
 use crate::{
     atomic::Counter,
     capture::{self, DNS_PORT, Piece},
-    flow::{self, Direction, Draft, Verdict},
+    flow::{self, Admission, Direction, Draft, Verdict},
     kernel::Step,
     packet::{Packet, Skb},
-    process, ring,
+    policy, process, ring,
     socket::{IPPROTO_TCP, IPPROTO_UDP, Socket},
+    steer,
 };
 
 const UDP_HEADER: u32 = 8;
@@ -20,6 +21,7 @@ pub struct Datagram {
     key: FlowKey,
     local: Peer,
     payload: Piece,
+    traits: u8,
 }
 
 impl Datagram {
@@ -37,7 +39,7 @@ impl Datagram {
         let at = packet.transport + if proto == Proto::UDP { UDP_HEADER } else { 0 };
         let dns = proto == Proto::UDP && peer.port == DNS_PORT;
         let payload = Piece { skb: packet.skb, at, len: packet.len_from(at), offset: 0, direction, dns };
-        Self { key: FlowKey { socket: cookie, peer }, local, payload }
+        Self { key: FlowKey { socket: cookie, peer }, local, payload, traits: 0 }
     }
 
     #[inline(always)]
@@ -45,31 +47,54 @@ impl Datagram {
         self.key.peer.proto
     }
 
-    #[inline(never)]
-    fn begin(&self, state: &State, socket: &mut Socket, bytes: u64) -> bool {
-        let mut draft = Draft::carrying(self.key, self.payload.direction, bytes);
-        draft.local = self.local;
-        if self.payload.direction == Direction::Down {
-            draft.flow.traits = Flow::INBOUND;
+    /// DNS to and from the recorder is recorded as with the resolver that the program meant.
+    #[inline(always)]
+    fn see_through_steering(&mut self, socket: &Socket) {
+        if self.proto() == Proto::UDP && steer::is_forwarder(socket, &self.key.peer) {
+            (self.key.peer, self.payload.dns, self.traits) = (socket.resolver, true, Flow::STEERED);
         }
-        draft.begin(state, socket)
+    }
+
+    #[inline(always)]
+    fn draft(&self, bytes: u64) -> Draft {
+        let mut draft = Draft::carrying(self.key, self.payload.direction, bytes);
+        (draft.local, draft.flow.traits) = (self.local, self.traits);
+        draft
+    }
+
+    #[inline(never)]
+    fn admit(&self, state: &State, socket: &Socket, bytes: u64) -> Admission {
+        self.draft(bytes).admit(state, socket)
     }
 }
 
 #[inline(always)]
 pub fn sent(state: &State, socket: &mut Socket, datagram: &mut Datagram) -> Verdict {
     let sctp = datagram.proto() == Proto::SCTP;
+    datagram.see_through_steering(socket);
     datagram.payload.dns |= datagram.proto() == Proto::UDP && socket.asked.port == DNS_PORT;
-    // A question can carry data out, so each one needs a record, even on an open flow.
-    if datagram.payload.dns && !ring::has_room() {
-        return flow::overflow(state);
+    if datagram.traits & Flow::STEERED != 0 {
+        steer::announce(socket, datagram.local.port);
+    }
+    let mut counted = flow::find(&datagram.key);
+    if let Some(flow) = &mut counted {
+        // The same resolver can be reached both ways, when a policy comes or goes.
+        if (flow.traits ^ datagram.traits) & Flow::STEERED != 0 {
+            (flow.traits, flow.policy) = (flow.traits ^ Flow::STEERED, 0);
+        }
+        if policy::enforce(state, flow, datagram.local.port) == Verdict::Refuse {
+            return Verdict::Refuse;
+        }
+        // A question can carry data out, so each one needs a record, even on an open flow.
+        if datagram.payload.dns && !ring::has_room() {
+            return flow::overflow(state);
+        }
     }
     let bytes = if sctp { 0 } else { datagram.payload.len.into() };
-    let mut counted =
-        flow::find(&datagram.key).and_then(|flow| flow::count(flow, Direction::Up, bytes).then_some(flow));
+    counted = counted.and_then(|flow| flow::count(flow, Direction::Up, bytes).then_some(flow));
     if counted.is_none() {
-        if !datagram.begin(state, socket, bytes) {
-            return flow::overflow(state);
+        if let Admission::Unlisted(verdict) = datagram.admit(state, socket, bytes) {
+            return verdict;
         }
         counted = flow::find(&datagram.key);
     }
@@ -88,6 +113,7 @@ pub fn received(state: &State, socket: &mut Socket, datagram: &mut Datagram) {
     if datagram.proto() == Proto::SCTP {
         return;
     }
+    datagram.see_through_steering(socket);
     let bytes = datagram.payload.len.into();
     let mut found = flow::find(&datagram.key);
     if found.is_none() && socket.last_flow != 0 && datagram.key.peer == socket.asked {
@@ -103,7 +129,8 @@ pub fn received(state: &State, socket: &mut Socket, datagram: &mut Datagram) {
         None => {
             let spare =
                 state.open_flows.get() < FLOWS_MAX as u64 / 2 && ring::used() < ledger_common::RING_BYTES / 2;
-            if !(spare && datagram.begin(state, socket, bytes)) {
+            datagram.traits |= Flow::INBOUND;
+            if !(spare && datagram.draft(bytes).begin(state, socket)) {
                 process::miss(state);
             }
         }

@@ -2,15 +2,15 @@
 
 use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_probe_read_kernel};
 use ledger_common::{
-    Ending, Field, Flow, FlowKey, FlowRecord, Kind, OpeningRecord, Peer, Phase, Process, Proto, State,
-    WriterRecord,
+    Ending, Field, Flow, FlowKey, FlowRecord, Kind, OpeningRecord, Peer, Phase, Process, Proto, Ruling,
+    State, WriterRecord,
 };
 
 use crate::{
     atomic::{Counter, shared},
     kernel::{Object, now},
     maps::{FLOWS, WRITERS, Writer, row},
-    process,
+    policy, process,
     ring::{self, Slot, Tailed},
     socket::Socket,
 };
@@ -35,6 +35,13 @@ pub enum Direction {
     Down,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    Recorded,
+    /// It is not in the table: the policy refused it, or there was no room.
+    Unlisted(Verdict),
+}
+
 /// A flow that is not yet in the table.
 pub struct Draft {
     pub key: FlowKey,
@@ -42,13 +49,14 @@ pub struct Draft {
     pub local: Peer,
     /// A Unix peer's `unix_address`.
     pub name: Object,
+    ruling: Ruling,
 }
 
 impl Draft {
     #[inline(always)]
     pub fn new(key: FlowKey, peer: Peer, phase: Phase) -> Self {
         let flow = Flow { peer, phase, ..Flow::default() };
-        Self { key, flow, local: Peer::default(), name: Object::NULL }
+        Self { key, flow, local: Peer::default(), name: Object::NULL, ruling: Ruling::default() }
     }
 
     /// An open flow with its first bytes.
@@ -62,7 +70,24 @@ impl Draft {
         draft
     }
 
-    /// Records the flow and enters it in the table. False if there is no room.
+    /// Begins a flow that has sent nothing yet, and that the policy or a lack of room may still stop.
+    #[inline(always)]
+    pub fn admit(&mut self, state: &State, socket: &Socket) -> Admission {
+        self.ruling =
+            policy::judge(state, &self.flow.peer, self.flow.traits, self.flow.peer.port, socket.netns);
+        policy::apply(&mut self.flow, self.ruling);
+        match (self.begin(state, socket), self.ruling.refuses) {
+            (true, 0) => Admission::Recorded,
+            (true, _) => Admission::Unlisted(Verdict::Refuse),
+            (false, 0) => Admission::Unlisted(overflow(state)),
+            (false, _) => {
+                state.refused.add(1);
+                Admission::Unlisted(Verdict::Refuse)
+            }
+        }
+    }
+
+    /// Records the flow, and enters it in the table unless it is refused. False if there is no room.
     #[inline(never)]
     pub fn begin(&mut self, state: &State, socket: &Socket) -> bool {
         if !ring::has_room() || state.next_flow.get() >= state.admit_below.get() {
@@ -77,10 +102,8 @@ impl Draft {
         (flow.pid, flow.exec) = (socket.actor.pid, socket.actor.exec);
         (flow.cgroup, flow.netns) = (socket.cgroup, socket.netns);
         flow.origin = socket.origin;
-        match FLOWS.insert(&self.key, &*flow, BPF_NOEXIST.into()) {
-            Ok(()) => {
-                state.open_flows.add(1);
-            }
+        match if flow.is(Flow::REFUSED) { Ok(()) } else { enter(state, &self.key, flow) } {
+            Ok(()) => {}
             // Another CPU has just adopted this connection.
             Err(error) if error == -EEXIST && self.key.peer.proto == Proto(0) => return true,
             // Another CPU is making or removing the row. These bytes become a flow of their own.
@@ -92,6 +115,7 @@ impl Draft {
         record.actor = socket.actor;
         record.creator = socket.creator;
         record.uid = socket.uid;
+        record.ruling = self.ruling;
         record.submit();
         true
     }
@@ -110,6 +134,13 @@ impl Draft {
         slot.record.head.tail_len = len;
         Some(slot.into_record())
     }
+}
+
+#[inline(always)]
+fn enter(state: &State, key: &FlowKey, flow: &Flow) -> Result<(), i32> {
+    FLOWS.insert(key, flow, BPF_NOEXIST.into())?;
+    state.open_flows.add(1);
+    Ok(())
 }
 
 #[inline(always)]

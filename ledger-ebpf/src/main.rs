@@ -17,10 +17,12 @@ mod kernel;
 mod maps;
 mod packet;
 mod path;
+mod policy;
 mod process;
 mod ring;
 mod scope;
 mod socket;
+mod steer;
 mod sweep;
 mod tcp;
 

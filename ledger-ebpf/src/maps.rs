@@ -4,10 +4,12 @@ use core::{ffi::c_void, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_SK_STORAGE},
-    btf_maps::{Array, HashMap, LruHashMap, RingBuf},
+    btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf},
     macros::btf_map,
 };
-use ledger_common::{FLOWS_MAX, Flow, FlowKey, Peer, Process, RING_BYTES, State};
+use ledger_common::{
+    Asker, FLOWS_MAX, Flow, FlowKey, Peer, Process, RESOLVED_MAX, RING_BYTES, Resolved, RuleKey, State,
+};
 
 use crate::{process::Member, socket::Socket};
 
@@ -38,6 +40,22 @@ pub static OWNERS: HashMap<u64, Socket, 65536, ON_DEMAND> = HashMap::new();
 /// Where a send in progress went, left by a hook that sees the peer for the hook that sees the byte count.
 #[btf_map]
 pub static DELIVERIES: LruHashMap<u64, Delivery, 1024> = LruHashMap::new();
+
+/// The rules in force and those before them, each a range of addresses.
+#[btf_map]
+pub static RULES: LpmTrie<RuleKey, u32, { 1 << 21 }> = LpmTrie::new();
+
+/// When each name last had each address.
+#[btf_map]
+pub static RESOLVED: HashMap<Resolved, u64, RESOLVED_MAX, ON_DEMAND> = HashMap::new();
+
+/// The recorder's DNS port in each network namespace, or 0 if it did not open one when asked.
+#[btf_map]
+pub static FORWARDERS: HashMap<u32, u32, 4096, ON_DEMAND> = HashMap::new();
+
+/// The resolver that each question was meant for.
+#[btf_map]
+pub static ASKERS: LruHashMap<Asker, Peer, 8192> = LruHashMap::new();
 
 #[btf_map]
 pub static SOCKETS: SocketStorage = SocketStorage::new();

@@ -42,6 +42,10 @@ pub struct Socket {
     pub uid: u64,
     /// The peer that the program last named. Address translation can make the packet's differ.
     pub asked: Peer,
+    /// Where its DNS was meant to go, and the recorder's port that it goes to; 0 if none was steered.
+    pub resolver: Peer,
+    pub forwarder_port: u32,
+    pub reserved: u32,
     /// The flow that last carried data out, and who began it.
     pub last_peer: Peer,
     pub last_flow: u64,

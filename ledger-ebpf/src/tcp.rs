@@ -1,16 +1,19 @@
 //! TCP from the cgroup's own sockets. Bytes are read off sequence numbers, so each counts once however
 //! it was queued and however often it is sent again.
 
-use ledger_common::{Ending, Field, Flow, FlowKey, Kind, OpeningRecord, Origin, Peer, Phase, Proto, State};
+use ledger_common::{
+    Ending, Field, Flow, FlowKey, Kind, OpeningRecord, Origin, Peer, Phase, Proto, Ruling, State,
+};
 
 use crate::{
     atomic::{Counter, shared},
     capture::{self, DNS_PORT, Piece},
-    flow::{self, Direction, Draft, Verdict},
+    flow::{self, Admission, Direction, Draft, Verdict},
     kernel::{Object, now},
     packet::Packet,
-    process, ring,
+    policy, process, ring,
     socket::{self, Socket},
+    steer,
 };
 
 pub const SYN_SENT: u8 = 2;
@@ -40,25 +43,40 @@ impl<'a> Connection<'a> {
 
     /// The program calls `connect`: the one moment at which a refusal is an error and not a hang.
     #[inline(always)]
-    pub fn asked(&mut self, peer: Peer) -> Verdict {
+    pub fn asked(&mut self, peer: Peer, steered: bool) -> Verdict {
         // An earlier call on this socket failed before it sent anything.
         self.closed();
         if flow::find(&self.key).is_some() {
-            return flow::overflow(self.state);
+            self.state.refused.add(1);
+            return Verdict::Refuse;
         }
         self.socket.origin = Origin::GUARDED;
         self.socket.accepted = 0;
-        let recorded = Draft::new(self.key, peer, Phase::ASKED).begin(self.state, self.socket);
-        self.socket.overflowed = (!recorded).into();
-        if recorded { Verdict::Allow } else { flow::overflow(self.state) }
+        let mut draft = Draft::new(self.key, peer, Phase::ASKED);
+        if steered {
+            draft.flow.traits = Flow::STEERED;
+        } else {
+            self.socket.forwarder_port = 0;
+        }
+        let admission = draft.admit(self.state, self.socket);
+        self.socket.overflowed = (admission != Admission::Recorded).into();
+        if let Admission::Unlisted(verdict) = admission { verdict } else { Verdict::Allow }
     }
 
     /// The SYN is about to leave. For a subflow that the kernel opens, this is the first sign.
     #[inline(always)]
     pub fn connecting(&mut self) {
-        if let Some(flow) = self.find_or_begin() {
-            flow.peer = socket::remote_end(self.sock, Proto::TCP);
-            flow.phase = Phase::SYN_SENT;
+        let peer = socket::remote_end(self.sock, Proto::TCP);
+        let steered = steer::is_forwarder(self.socket, &peer);
+        if steered {
+            steer::announce(self.socket, self.local_port());
+        }
+        let Some(flow) = self.find_or_begin() else { return };
+        flow.phase = Phase::SYN_SENT;
+        // The kernel or another program has changed the address, so the SYN is judged again.
+        if !steered && !(flow.peer.has_address(peer.address) && flow.peer.port == peer.port) {
+            (flow.peer, flow.policy) = (peer, 0);
+            flow.traits &= !Flow::STEERED;
         }
     }
 
@@ -72,6 +90,7 @@ impl<'a> Connection<'a> {
             return process::miss(self.state);
         };
         record.flow = *flow;
+        record.ruling = Ruling::default();
         record.local = socket::local_end(self.sock, Proto::TCP);
         (record.actor, record.creator, record.uid) =
             (self.socket.actor, self.socket.creator, self.socket.uid);
@@ -127,6 +146,12 @@ impl<'a> Connection<'a> {
                 None => return self.overflow(),
             },
         };
+        // Bare acknowledgements and resets pass, so that a connection that is refused can still end.
+        if (segment.syn || segment.len != 0)
+            && policy::enforce(self.state, flow, segment.local_port) == Verdict::Refuse
+        {
+            return Verdict::Refuse;
+        }
         if segment.syn && flow.phase != Phase::OPEN {
             flow.first_seq_up = segment.seq;
         }
@@ -155,12 +180,12 @@ impl<'a> Connection<'a> {
         Verdict::Allow
     }
 
-    /// A segment from a resolver. Other incoming data is counted when it is acknowledged.
+    /// A segment that may be from a resolver. Other incoming data is counted when it is acknowledged.
     #[inline(always)]
     pub fn answered(&self, packet: &Packet) {
         let segment = Segment::parse(packet);
         let Some(flow) = flow::find(&self.key) else { return };
-        if flow.phase == Phase::OPEN && flow.origin == Origin::GUARDED {
+        if flow.phase == Phase::OPEN && flow.origin == Origin::GUARDED && flow.peer.port == DNS_PORT {
             let offset = segment.seq.wrapping_sub(flow.first_seq_down).into();
             let piece = Piece {
                 skb: packet.skb,
@@ -193,10 +218,21 @@ impl<'a> Connection<'a> {
     /// Counts the connection once, however many of its packets find no room.
     #[inline(always)]
     fn overflow(&mut self) -> Verdict {
+        let peer = socket::remote_end(self.sock, Proto::TCP);
+        let traits = if steer::is_forwarder(self.socket, &peer) { Flow::STEERED } else { 0 };
+        let port = if self.socket.accepted == 1 { self.local_port() } else { peer.port };
+        if policy::judge(self.state, &peer, traits, port, self.socket.netns).refuses == 1 {
+            return Verdict::Refuse;
+        }
         match core::mem::replace(&mut self.socket.overflowed, 1) {
             0 => flow::overflow(self.state),
             _ => flow::overflow_verdict(self.state),
         }
+    }
+
+    #[inline(always)]
+    fn local_port(&self) -> u32 {
+        self.sock.get::<u16>(Field::SockLocalPort).into()
     }
 
     #[inline(always)]
@@ -235,15 +271,23 @@ struct Segment {
     at: u32,
     len: u32,
     syn: bool,
+    /// Of a segment that is leaving.
+    local_port: u32,
 }
 
 impl Segment {
     #[inline(always)]
     fn parse(packet: &Packet) -> Self {
-        let [seq, _ack, control]: [u32; 3] = packet.skb.load(packet.transport + 4);
+        let [ports, seq, _ack, control]: [u32; 4] = packet.skb.load(packet.transport);
         let [words, flags, ..] = control.to_ne_bytes();
         let at = packet.transport + u32::from(words >> 4) * 4;
         let syn = flags & SYN != 0;
-        Self { seq: u32::from_be(seq).wrapping_add(syn.into()), at, len: packet.len_from(at), syn }
+        Self {
+            seq: u32::from_be(seq).wrapping_add(syn.into()),
+            at,
+            len: packet.len_from(at),
+            syn,
+            local_port: u32::from_be(ports) >> 16,
+        }
     }
 }

@@ -6,9 +6,8 @@ import socket
 import ssl
 import struct
 import sys
-from pathlib import Path
 
-from resolver import ADDRESS, Resolver, answer, framed, question
+from resolver import ADDRESS, Resolver, answer, framed, question, replace_in_etc
 from stage import (
     CGROUP,
     Server,
@@ -22,25 +21,11 @@ from stage import (
     main,
     never_stored,
     row,
-    shell,
     start_guarded,
     total,
     udp,
 )
-
-SERVER_NAME, ENCRYPTED_HELLO, PADDING = 0, 0xFE0D, 21
-
-
-def client_hello(host: str, *before: tuple[int, bytes]) -> bytes:
-    """A handshake message whose last extension is the server name."""
-    name = (SERVER_NAME, framed(b"\0" + framed(host.encode())))
-    extensions = b"".join(struct.pack("!H", kind) + framed(data) for kind, data in (*before, name))
-    body = b"\3\3" + bytes(32) + b"\0" + framed(b"\x13\x01") + b"\1\0" + framed(extensions)
-    return b"\1" + len(body).to_bytes(3) + body
-
-
-def record(fragment: bytes) -> bytes:
-    return b"\x16\3\1" + framed(fragment)
+from tls import ENCRYPTED_HELLO, PADDING, client_hello, record
 
 
 def fetch(host: str, server: Server, *pieces: bytes) -> None:
@@ -64,8 +49,7 @@ def cname_chain() -> None:
 def no_name_seen() -> None:
     resolver, server = Resolver({}), Server.tcp("127.0.0.9")
     daemon = Server.unix(os.path.abspath("io.systemd.Resolve"))
-    Path("hosts").write_text("127.0.0.9 listed.test\n")
-    shell("test -e /etc/hosts || touch /etc/hosts; mount --bind hosts /etc/hosts")
+    replace_in_etc("hosts", "127.0.0.9 listed.test\n")
     guarded(in_turn(lambda: converse(daemon.connect(), b"asked.test"), lambda: fetch("listed.test", server)))
     flow(path=daemon.address, delegates="resolver")
     row(ip="127.0.0.9", host=None, bytes_up=server.received())

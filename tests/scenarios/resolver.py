@@ -11,6 +11,12 @@ ADDRESS = ("127.0.0.53", 53)
 A, CNAME = 1, 5
 
 
+def replace_in_etc(name: str, text: str) -> None:
+    """In this mount namespace only."""
+    Path(name).write_text(text)
+    shell(f"test -e /etc/{name} || touch /etc/{name}; mount --bind {name} /etc/{name}")
+
+
 def wire(name: str) -> bytes:
     return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0"
 
@@ -44,11 +50,10 @@ class Resolver:
     """Answers over UDP and TCP, and is the system's resolver in this mount namespace."""
 
     def __init__(self, zone: dict[str, str]) -> None:
-        self.zone, self.received = zone, 0
+        self.zone, self.received, self.heard = zone, 0, list[bytes]()
         self.datagrams, self.listener = udp(), socket.create_server(ADDRESS)
         self.datagrams.bind(ADDRESS)
-        Path("resolv.conf").write_text(f"nameserver {ADDRESS[0]}\n")
-        shell("test -e /etc/resolv.conf || touch /etc/resolv.conf; mount --bind resolv.conf /etc/resolv.conf")
+        replace_in_etc("resolv.conf", f"nameserver {ADDRESS[0]}\n")
         for serve in self.serve_datagrams, self.serve_streams:
             threading.Thread(target=serve, daemon=True).start()
 
@@ -56,6 +61,7 @@ class Resolver:
         while True:
             asked, client = self.datagrams.recvfrom(4096)
             self.received += len(asked)
+            self.heard.append(asked)
             self.datagrams.sendto(answer(asked, self.zone), client)
 
     def serve_streams(self) -> None:
@@ -64,4 +70,5 @@ class Resolver:
                 while prefix := stream.recv(2, socket.MSG_WAITALL):
                     asked = stream.recv(int.from_bytes(prefix), socket.MSG_WAITALL)
                     self.received += 2 + len(asked)
+                    self.heard.append(asked)
                     stream.sendall(framed(answer(asked, self.zone)))

@@ -56,10 +56,26 @@ def never_stored(*texts: str) -> None:
         say(secret=text)
 
 
-def start_recorder() -> None:
-    """For a scenario that begins before the recorder does."""
-    say(prepared=True)
-    sys.stdin.readline()
+class Recorder:
+    """For a scenario that starts and stops the daemon by itself."""
+
+    def __init__(self, *arguments: str) -> None:
+        command = [os.environ["SCENARIO_LEDGERD"], "--cgroup", str(CGROUP), "--book", str(BOOK), *arguments]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        self.wait_for("ready")
+
+    def wait_for(self, text: str) -> None:
+        assert self.process.stderr
+        for line in self.process.stderr:
+            sys.stderr.write(line)
+            if text in line:
+                return
+        raise AssertionError(f"the recorder never said {text}")
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.wait_for("last hash")
+        assert self.process.wait() == 0
 
 
 def wait_for_ledger(text: str, seconds: float = PATIENCE_S) -> None:

@@ -76,7 +76,8 @@ class Uring:
         # Wait for every result so far, and wake the polling thread.
         syscall(IO_URING_ENTER, self.fd, 1, self.submitted, 1 | 2, 0, 0)
         result: int = struct.unpack_from("i", self.rings, self.results + 16 * index + 8)[0]
-        assert result >= 0, os.strerror(-result)
+        if result < 0:
+            raise OSError(-result, os.strerror(-result))
         return result
 
     def connect(self, sock: socket.socket, address: tuple[str, int]) -> None:

@@ -13,6 +13,7 @@ import syscalls
 from stage import (
     LOOPBACK,
     PYTHON,
+    Recorder,
     Server,
     Sink,
     converse,
@@ -25,7 +26,6 @@ from stage import (
     row,
     shell,
     start_guarded,
-    start_recorder,
     total,
     udp,
     wait_for_ledger,
@@ -428,11 +428,12 @@ def before_the_recorder() -> None:
     child = start_guarded(straddle)
     os.read(prepared, 1)
     time.sleep(0.1)
-    start_recorder()
+    recorder = Recorder()
     slow.accept()
     fills_the_backlog.close()
     os.write(go, b".")
     early = {"origin": "pre-existing", "pid": finish(child), "exe": PYTHON}
+    recorder.stop()
     flow(1, **early, port=busy.port, bytes_up=busy.received() - 1000, bytes_down=9)
     flow(1, **early, port=quiet.port, bytes_up=0)
     flow(1, **early, port=sink.port, bytes_up=sink.received())

@@ -15,6 +15,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("busybox-static", "/usr/share/doc/busybox-static"),
     ("chromium", "/usr/bin/chromium"),
     ("curl", "/usr/bin/curl"),
+    ("dnsmasq-base", "/usr/sbin/dnsmasq"),
     ("dnsutils", "/usr/bin/dig"),
     ("git", "/usr/bin/git"),
     ("iproute2", "/usr/bin/ip"),

@@ -1,7 +1,7 @@
 //! A flow's peer as the ledger names it.
 
 use std::fmt::Write;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ledger_common::{Peer, Proto};
 use ledger_core::redact::kernel_text;
@@ -49,7 +49,7 @@ impl<'a> Destination<'a> {
 
 pub fn ip(peer: &Peer) -> Option<IpAddr> {
     let is_ip = matches!(peer.proto, Proto::TCP | Proto::UDP | Proto::ICMP | Proto::RAW | Proto::SCTP);
-    (is_ip && peer.seen == 1).then(|| Ipv6Addr::from(address(peer)).to_canonical())
+    (is_ip && peer.seen == 1).then(|| Peer::ip_address(peer.address))
 }
 
 pub fn port(peer: &Peer) -> Option<u32> {
@@ -62,7 +62,7 @@ pub fn port(peer: &Peer) -> Option<u32> {
 
 /// The text for a peer that has no IP address. `unix_name` is a `sun_path`.
 pub fn path(peer: &Peer, unix_name: &[u8]) -> Option<String> {
-    let interface = || kernel_text(until_nul(&address(peer))).into_owned();
+    let interface = || kernel_text(until_nul(&Peer::octets(peer.address))).into_owned();
     match peer.proto {
         _ if peer.seen == 0 => None,
         Proto::UNIX => Some(match unix_name {
@@ -85,44 +85,6 @@ pub fn path(peer: &Peer, unix_name: &[u8]) -> Option<String> {
     }
 }
 
-/// The kind of service behind a Unix socket, if it does work for its clients outside their cgroup.
-/// It goes by the end of the path, since the same service has other folders for each user and container.
-pub fn delegates(path: &str) -> Option<&'static str> {
-    const SERVICES: [(&str, &[&str]); 4] = [
-        (
-            "container engine",
-            &[
-                "/docker.sock",
-                "/podman.sock",
-                "/containerd.sock",
-                "/containerd.sock.ttrpc",
-                "/crio.sock",
-                "/buildkitd.sock",
-                "/lxd/unix.socket",
-                "/incus/unix.socket",
-                "/libvirt-sock",
-                "/virtqemud-sock",
-            ],
-        ),
-        (
-            "service manager",
-            &["/system_bus_socket", "/bus", "/systemd/private", "/io.systemd.Manager", "/snapd.socket"],
-        ),
-        ("resolver", &["/io.systemd.Resolve", "/nscd/socket", "/avahi-daemon/socket"]),
-        ("ssh", &["/ssh-unix-local/socket"]),
-    ];
-    let session_bus = path.starts_with("@/tmp/dbus-") || path.starts_with("/tmp/dbus-");
-    let ends_with = |end: &&str| path.ends_with(end) || path == &end[1..];
-    let listed = SERVICES.iter().find(|(_, ends)| ends.iter().any(ends_with)).map(|(kind, _)| *kind);
-    listed.or(session_bus.then_some("service manager"))
-}
-
-fn address(peer: &Peer) -> [u8; 16] {
-    let mut bytes = [0; 16];
-    bytes.copy_from_slice(peer.address.map(u32::to_ne_bytes).as_flattened());
-    bytes
-}
-
 fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
@@ -139,14 +101,5 @@ mod tests {
         {
             assert!(path(&peer, name).unwrap().eq_ignore_ascii_case(text), "{text}");
         }
-    }
-
-    #[test]
-    fn services_are_known_in_any_folder() {
-        assert_eq!(delegates("/run/user/1000/docker.sock"), Some("container engine"));
-        assert_eq!(delegates("docker.sock"), Some("container engine"));
-        assert_eq!(delegates("/run/dbus/system_bus_socket"), Some("service manager"));
-        assert_eq!(delegates("/run/my-docker.sock"), None);
-        assert_eq!(delegates("/run/systemd/journal/stdout"), None);
     }
 }

@@ -26,6 +26,8 @@ struct Attempt<'a> {
     candidates: &'a [Arc<str>],
     #[serde(skip_serializing_if = "Not::not")]
     inbound: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    steered: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +105,7 @@ impl Flows {
             host_source: hosts.first().map(|_| "dns"),
             candidates: if hosts.len() > 1 { hosts } else { &[] },
             inbound,
+            steered: flow.is(Flow::STEERED),
             origin: match flow.origin {
                 Origin::PRE_EXISTING => Some("pre-existing"),
                 Origin::OUTSIDE => Some("outside"),
@@ -110,7 +113,7 @@ impl Flows {
             },
             delegates: path
                 .filter(|_| flow.peer.proto == Proto::UNIX && !inbound)
-                .and_then(destination::delegates),
+                .and_then(ledger_core::services::delegates),
             netns: flow.netns,
             proc: (actor.pid != 0).then_some(ProcId(*actor)),
             exe: known.map(|known| known.exe()),
@@ -120,9 +123,6 @@ impl Flows {
         };
         if sink.emit(head.at_ns, "connection.attempt", Subject::flow(flow), &attempt) {
             sink.totals().connections += 1;
-        }
-        if flow.phase == Phase::OPEN {
-            opened(record, sink);
         }
     }
 

@@ -5,10 +5,11 @@ pub mod digests;
 mod flows;
 mod image;
 mod processes;
+mod rulings;
 
 use std::net::SocketAddr;
 
-use ledger_common::{Ending, Flow, PayloadRecord, Process, Proto};
+use ledger_common::{Ending, Flow, PayloadRecord, Phase, Process, Proto};
 use ledger_core::Timestamp;
 use ledger_core::redact::Redactor;
 use ledger_core::store::Totals;
@@ -18,7 +19,8 @@ use self::digests::Hasher;
 use self::flows::Flows;
 use self::processes::ProcId;
 pub use self::processes::Processes;
-use crate::names::{Direction, Finding, Names, Payload, Transport};
+use self::rulings::Rulings;
+use crate::names::{ConnectionName, Direction, Fields, Finding, Names, Payload, Transport};
 use crate::probes::Record;
 
 /// Where events go. Times are counted from boot.
@@ -50,8 +52,18 @@ impl Subject {
     }
 }
 
+/// A finding, with the rule against it if it is a name that the policy denies.
+#[derive(Serialize)]
+struct Judged<'a> {
+    #[serde(flatten)]
+    fields: &'a Fields,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    denied: Option<String>,
+}
+
 pub struct Observer {
     pub processes: Processes,
+    pub rulings: Rulings,
     flows: Flows,
     names: Names,
     findings: Vec<Finding>,
@@ -60,13 +72,23 @@ pub struct Observer {
 impl Observer {
     pub fn new(redactor: Redactor, hasher: Hasher) -> Self {
         let processes = Processes::new(redactor, hasher);
-        Self { processes, flows: Flows::default(), names: Names::default(), findings: Vec::new() }
+        Self {
+            processes,
+            rulings: Rulings::default(),
+            flows: Flows::default(),
+            names: Names::default(),
+            findings: Vec::new(),
+        }
     }
 
     pub fn record(&mut self, record: Record, sink: &mut impl Sink) {
         match record {
             Record::Began(record, tail) => {
                 self.flows.began(record, tail, &self.processes, &self.names, sink);
+                self.rulings.ruled(record.head.at_ns, &record.flow, &record.ruling, sink);
+                if record.flow.phase == Phase::OPEN && !record.flow.is(Flow::REFUSED) {
+                    flows::opened(record, sink);
+                }
                 if record.flow.ending != Ending::NOT_YET {
                     self.counted(record.head.at_ns, &record.flow, sink);
                 }
@@ -84,6 +106,10 @@ impl Observer {
             }
             Record::Payload(record, bytes) => self.payload(record, bytes, sink),
             Record::Image(record, args) => self.processes.described(record, args, sink),
+            Record::Ruled(record) => {
+                self.rulings.ruled(record.head.at_ns, &record.flow, &record.ruling, sink)
+            }
+            Record::Namespace(_) => {}
             Record::Forked(record) => self.processes.forked(record),
             Record::Exited(record) => self.processes.exited(record, sink),
         }
@@ -97,7 +123,7 @@ impl Observer {
     /// Gives what is counted in batches.
     pub fn flush(&mut self, at_ns: u64, sink: &mut impl Sink) {
         self.names.flush(&mut self.findings);
-        self.emit_findings(at_ns, Subject::default(), sink);
+        self.emit_findings(at_ns, Subject::default(), None, sink);
     }
 
     /// Learns from an event of the previous segment what the records still to come will not repeat.
@@ -132,7 +158,7 @@ impl Observer {
     fn counted(&mut self, at_ns: u64, flow: &Flow, sink: &mut impl Sink) {
         if flow.ending != Ending::NOT_YET {
             self.names.closed(flow.id, &mut self.findings);
-            self.emit_findings(at_ns, Subject::flow(flow), sink);
+            self.emit_findings(at_ns, Subject::flow(flow), None, sink);
         }
         self.flows.counted(at_ns, flow, sink);
     }
@@ -157,14 +183,29 @@ impl Observer {
         for bytes in bytes.chunks(if several { record.segment_len as usize } else { usize::MAX }) {
             self.names.feed(&Payload { bytes, ..payload }, &mut self.findings);
         }
-        self.emit_findings(record.head.at_ns, Subject::new(record.pid, Some(record.flow)), sink);
+        self.emit_findings(
+            record.head.at_ns,
+            Subject::new(record.pid, Some(record.flow)),
+            Some(payload.peer.port()),
+            sink,
+        );
     }
 
     /// A finding may be about another flow than the one whose record led to it.
-    fn emit_findings(&mut self, at_ns: u64, cause: Subject, sink: &mut impl Sink) {
+    fn emit_findings(&mut self, at_ns: u64, cause: Subject, port: Option<u16>, sink: &mut impl Sink) {
         for Finding { conn, fields } in self.findings.drain(..) {
             let subject = if cause.conn == Some(conn) { cause } else { Subject::new(0, Some(conn)) };
-            sink.emit(at_ns, fields.event_type(), subject, &fields);
+            let denied = match &fields {
+                Fields::Name(ConnectionName { host: Some(host), port: target, .. }) => {
+                    self.rulings.against_claim(host, target.or(port))
+                }
+                _ => None,
+            };
+            sink.emit(at_ns, fields.event_type(), subject, &Judged { fields: &fields, denied });
+            if let Fields::Query(query) = &fields {
+                let exe = subject.pid.and_then(|pid| self.processes.exe_of(pid));
+                self.rulings.asked(at_ns, (subject.pid, exe), &query.host, sink);
+            }
         }
     }
 }

@@ -78,15 +78,21 @@ impl<'a> Types<'a> {
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
-        self.has(TYPEDEF, &format!("btf_trace_{name}"))
+        self.find(TYPEDEF, &format!("btf_trace_{name}")).is_some()
     }
 
     pub fn has_function(&self, name: &str) -> bool {
-        self.has(FUNC, name)
+        self.function(name).is_some()
     }
 
-    fn has(&self, wanted: u32, name: &str) -> bool {
-        self.types[1..].iter().any(|this| kind(this) == wanted && self.text(word(this, 0)) == name.as_bytes())
+    /// Its type id.
+    pub fn function(&self, name: &str) -> Option<u32> {
+        self.find(FUNC, name)
+    }
+
+    fn find(&self, wanted: u32, name: &str) -> Option<u32> {
+        let is_it = |this: &[[u8; 4]]| kind(this) == wanted && self.text(word(this, 0)) == name.as_bytes();
+        (1..).zip(&self.types[1..]).find_map(|(id, this)| is_it(this).then_some(id))
     }
 
     fn size(&self, name: &str) -> Option<u32> {

@@ -1,6 +1,6 @@
 //! Which programs go where on this kernel, and what they then cannot see.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result, bail};
 use aya::programs::links::FdLink;
@@ -8,6 +8,7 @@ use aya::programs::{CgroupAttachMode::Single, CgroupSkbAttachType, Program};
 use aya::{Btf, Ebpf};
 
 use super::btf::Types;
+use super::sys;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Hook {
@@ -19,7 +20,7 @@ pub struct Hook {
 }
 
 const INGRESS: u32 = 0;
-const ON_CGROUP: [(&str, u32); 9] = [
+const ON_CGROUP: [(&str, u32); 13] = [
     ("ingress", INGRESS),
     ("egress", 1),
     ("sock_create", 2),
@@ -28,6 +29,10 @@ const ON_CGROUP: [(&str, u32); 9] = [
     ("connect6", 11),
     ("sendmsg4", 14),
     ("sendmsg6", 15),
+    ("recvmsg4", 19),
+    ("recvmsg6", 20),
+    ("getpeername4", 29),
+    ("getpeername6", 30),
     ("sock_release", 34),
 ];
 const TRACEPOINTS: [&str; 7] = [
@@ -94,18 +99,49 @@ impl Plan {
     }
 }
 
+/// What keeps a program attached.
+pub enum Link {
+    Held(FdLink),
+    /// The cgroup itself does, for as long as it exists. This is the program's id.
+    Cgroup(u32),
+}
+
+/// Where the programs for a cgroup go.
+#[derive(Clone, Copy)]
+pub enum Anchor<'a> {
+    Linked(BorrowedFd<'a>),
+    /// With nowhere to pin a link, this is how they outlast a recorder that is killed.
+    ForGood(BorrowedFd<'a>),
+    /// They are only loaded.
+    Nowhere,
+}
+
 impl Hook {
-    /// With no cgroup, a program that needs one is only loaded.
-    pub fn attach(&self, ebpf: &mut Ebpf, btf: &Btf, cgroup: Option<BorrowedFd>) -> Result<Option<FdLink>> {
-        // The link keeps the program. Unloading lets the same code be loaded again for another place.
-        macro_rules! link {
-            ($program:ident, load($($load:expr),*), attach($($cgroup:ident, $($attach:expr),*)?)) => {{
-                $program.load($($load),*)?;
-                $(let Some($cgroup) = $cgroup else { return Ok(None) };)?
-                let id = $program.attach($($cgroup, $($attach),*)?)?;
-                let link = FdLink::try_from($program.take_link(id)?)?;
-                $program.unload()?;
-                Some(link)
+    pub fn attach(&self, ebpf: &mut Ebpf, btf: &Btf, anchor: Anchor) -> Result<Option<Link>> {
+        macro_rules! linked {
+            ($program:ident.attach($($argument:expr),*)) => {{
+                let id = $program.attach($($argument),*)?;
+                Some(Link::Held($program.take_link(id)?.try_into()?))
+            }};
+        }
+        macro_rules! on_cgroup {
+            ($program:ident $(, $direction:expr)?) => {{
+                $program.load()?;
+                let link = match anchor {
+                    Anchor::Linked(cgroup) => linked!($program.attach(cgroup, $($direction,)? Single)),
+                    Anchor::ForGood(cgroup) => {
+                        sys::attach_for_good(cgroup, $program.fd()?.as_fd(), self.cgroup_type.unwrap_or(INGRESS))?;
+                        Some(Link::Cgroup($program.info()?.id()))
+                    }
+                    Anchor::Nowhere => None,
+                };
+                (link, $program.unload())
+            }};
+        }
+        macro_rules! on_kernel {
+            ($program:ident) => {{
+                $program.load(self.place, btf)?;
+                (linked!($program.attach()), $program.unload())
             }};
         }
         let direction = if self.cgroup_type == Some(INGRESS) {
@@ -113,15 +149,17 @@ impl Hook {
         } else {
             CgroupSkbAttachType::Egress
         };
-        Ok(match ebpf.program_mut(self.program).context("it is not in the object")? {
-            Program::CgroupSkb(program) => link!(program, load(), attach(cgroup, direction, Single)),
-            Program::CgroupSock(program) => link!(program, load(), attach(cgroup, Single)),
-            Program::CgroupSockAddr(program) => link!(program, load(), attach(cgroup, Single)),
-            Program::SockOps(program) => link!(program, load(), attach(cgroup, Single)),
-            Program::BtfTracePoint(program) => link!(program, load(self.place, btf), attach()),
-            Program::FEntry(program) => link!(program, load(self.place, btf), attach()),
-            Program::FExit(program) => link!(program, load(self.place, btf), attach()),
+        // Being attached keeps the program. Unloading lets the same code be loaded again, for another place.
+        let (link, unloaded) = match ebpf.program_mut(self.program).context("it is not in the object")? {
+            Program::CgroupSkb(program) => on_cgroup!(program, direction),
+            Program::CgroupSock(program) => on_cgroup!(program),
+            Program::CgroupSockAddr(program) => on_cgroup!(program),
+            Program::SockOps(program) => on_cgroup!(program),
+            Program::BtfTracePoint(program) => on_kernel!(program),
+            Program::FEntry(program) => on_kernel!(program),
+            Program::FExit(program) => on_kernel!(program),
             _ => bail!("it is not a kind of program that attaches"),
-        })
+        };
+        Ok(unloaded.map(|()| link)?)
     }
 }

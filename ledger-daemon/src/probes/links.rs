@@ -5,30 +5,31 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow};
 use aya::programs::ProgramError;
-use aya::programs::links::{FdLink, PinnedLink};
+use aya::programs::links::PinnedLink;
 use aya::{Btf, Ebpf};
 
-use super::hook::Hook;
+use super::hook::{Anchor, Hook, Link};
 use super::pins::Folder;
 use super::sys;
 
 /// The links of one build of the programs. While they are held or pinned, the programs run.
 pub struct Links {
     generation: u64,
-    held: Vec<(Hook, Option<FdLink>)>,
+    held: Vec<(Hook, Option<Link>)>,
 }
 
 impl Links {
     /// Whatever an earlier recorder left pinned.
     pub fn open(hooks: &[Hook], generation: u64, pins: Option<&Folder>) -> Self {
-        let pinned =
-            |hook: &Hook| PinnedLink::from_pin(pins?.link(generation, hook.place)).ok().map(FdLink::from);
+        let pinned = |hook: &Hook| {
+            PinnedLink::from_pin(pins?.link(generation, hook.place)).ok().map(|link| Link::Held(link.into()))
+        };
         Self { generation, held: hooks.iter().map(|hook| (*hook, pinned(hook))).collect() }
     }
 
     /// The hooks that are not attached, or that would not outlive the recorder.
     pub fn missing(&self, anchor: Option<&File>, pins: Option<&Folder>) -> Vec<&'static str> {
-        let sound = |hook: &Hook, link: &FdLink| {
+        let sound = |hook: &Hook, link: &Link| {
             is_attached(hook, link, anchor)
                 && pins.is_none_or(|pins| pins.link(self.generation, hook.place).exists())
         };
@@ -45,33 +46,36 @@ impl Links {
         pins: Option<&Folder>,
     ) -> Result<()> {
         let missing = self.missing(Some(anchor), pins);
+        let place =
+            if pins.is_some() { Anchor::Linked(anchor.as_fd()) } else { Anchor::ForGood(anchor.as_fd()) };
         for (hook, held) in self.held.iter_mut().filter(|(hook, _)| missing.contains(&hook.place)) {
-            let pin = pins.map(|pins| pins.vacate_link(self.generation, hook.place)).transpose()?;
             let link = match held.take().filter(|link| is_attached(hook, link, Some(anchor))) {
-                Some(unpinned) => unpinned,
-                None => {
-                    let link = hook
-                        .attach(ebpf, btf, Some(anchor.as_fd()))
-                        .map_err(|error| rejection(hook.place, error));
-                    link?.context("it made no link")?
-                }
+                None => hook.attach(ebpf, btf, place).map_err(|error| rejection(hook.place, error))?,
+                unpinned => unpinned,
             };
-            *held = Some(match pin {
-                Some(path) => {
-                    link.pin(&path).with_context(|| format!("cannot pin {}", path.display()))?.into()
+            *held = match (link, pins) {
+                (Some(Link::Held(link)), Some(pins)) => {
+                    let path = pins.vacate_link(self.generation, hook.place)?;
+                    Some(Link::Held(
+                        link.pin(&path).with_context(|| format!("cannot pin {}", path.display()))?.into(),
+                    ))
                 }
-                None => link,
-            });
+                (link, _) => link,
+            };
         }
         Ok(())
     }
 }
 
-/// A link to a cgroup can be cut while it is held, by root or by the cgroup's removal. The others cannot.
-fn is_attached(hook: &Hook, link: &FdLink, anchor: Option<&File>) -> bool {
+/// A program can be taken off a cgroup while its link is held, by root or by the cgroup's removal. The others cannot.
+fn is_attached(hook: &Hook, link: &Link, anchor: Option<&File>) -> bool {
     let Some(attach_type) = hook.cgroup_type else { return true };
+    let program = match link {
+        Link::Held(link) => link.info().ok().map(|link| link.program_id()),
+        Link::Cgroup(program) => Some(*program),
+    };
     let attached = anchor.and_then(|anchor| sys::attached_programs(anchor.as_fd(), attach_type).ok());
-    attached.zip(link.info().ok()).is_some_and(|(programs, link)| programs.contains(&link.program_id()))
+    attached.zip(program).is_some_and(|(attached, program)| attached.contains(&program))
 }
 
 /// One line about a program that the kernel refused. The verifier's whole log is for `--verbose`.

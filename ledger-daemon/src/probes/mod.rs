@@ -1,6 +1,7 @@
 //! The kernel's side, as the recorder sees it: load the probes, keep them attached, read what they write.
 
 mod btf;
+pub mod fence;
 mod hook;
 mod leftover;
 mod links;
@@ -10,6 +11,7 @@ mod record;
 mod ring;
 mod state;
 mod sys;
+mod tables;
 
 use std::fs::File;
 use std::io;
@@ -26,12 +28,13 @@ use ledger_common::{ABI_VERSION, Sweep};
 use self::hook::Plan;
 pub use self::leftover::{Abandoned, ensure_attached};
 use self::links::Links;
-pub use self::object::{fingerprint, try_loading};
 use self::object::{Object, map_data};
+pub use self::object::{fingerprint, try_loading};
 use self::pins::Pins;
 pub use self::record::Record;
 pub use self::ring::{Position, Ring};
 pub use self::state::{Field, SharedState};
+pub use self::tables::{Plain, PolicyTables, SteeringTables};
 use crate::cgroup::Target;
 use crate::clock;
 
@@ -239,6 +242,10 @@ impl Probes {
 
     pub fn ring(&self) -> Result<Ring> {
         Ring::new(map_data(&self.ebpf, "RING")?.fd().as_fd()).context("cannot map the ring buffer")
+    }
+
+    pub fn policy_tables(&self) -> Result<(PolicyTables, SteeringTables)> {
+        tables::open(&self.ebpf)
     }
 
     pub fn state(&self) -> &SharedState {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::btf::Types;
-use super::hook::Plan;
+use super::hook::{Anchor, Plan};
 use super::links::rejection;
 use super::pins::Pins;
 use super::sys;
@@ -19,8 +19,8 @@ use super::sys;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The tables that only the probes may change.
-const FROZEN: [&str; 6] = ["FLOWS", "MEMBERS", "WRITERS", "OWNERS", "DELIVERIES", "SOCKETS"];
-const SHARED: [&str; 3] = ["STATE", "RING", "AYA_LOGS"];
+const FROZEN: [&str; 7] = ["FLOWS", "MEMBERS", "WRITERS", "OWNERS", "DELIVERIES", "SOCKETS", "ASKERS"];
+const SHARED: [&str; 6] = ["STATE", "RING", "AYA_LOGS", "RULES", "RESOLVED", "FORWARDERS"];
 
 pub struct Object {
     /// Tells this build of the programs from any other.
@@ -75,7 +75,7 @@ pub struct Support {
 pub fn try_loading() -> Result<Support> {
     let Object { mut ebpf, plan, btf, .. } = Object::load(None)?;
     for hook in &plan.hooks {
-        hook.attach(&mut ebpf, &btf, None).map_err(|error| rejection(hook.place, error))?;
+        hook.attach(&mut ebpf, &btf, Anchor::Nowhere).map_err(|error| rejection(hook.place, error))?;
     }
     load_census(&mut ebpf, &btf)?;
     Ok(Support { hooks: plan.places(), unseen: plan.unseen, abandoned: Pins::abandoned(None)?.len() })
@@ -107,6 +107,7 @@ pub fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
             Map::Array(data)
             | Map::HashMap(data)
             | Map::LruHashMap(data)
+            | Map::LpmTrie(data)
             | Map::RingBuf(data)
             | Map::SkStorage(data),
         ) => Ok(data),

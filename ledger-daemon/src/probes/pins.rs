@@ -144,16 +144,16 @@ impl Drop for Pins {
     }
 }
 
-fn bpffs() -> PathBuf {
+pub fn bpffs() -> PathBuf {
     std::env::var_os("VPNW_RUNTIME_DIR").map_or("/sys/fs/bpf".into(), |folder| Path::new(&folder).join("bpf"))
 }
 
-fn make_private(folder: &Path) -> Result<()> {
+pub fn make_private(folder: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     made.with_context(|| format!("cannot make {}", folder.display()))
 }
 
-fn ensure_mounted(bpffs: &Path) -> Result<()> {
+pub fn ensure_mounted(bpffs: &Path) -> Result<()> {
     let is_mounted = || statfs(bpffs).is_ok_and(|found| found.filesystem_type() == BPF_FS_MAGIC);
     if is_mounted() {
         return Ok(());

@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use ledger_common::{
-    ExitRecord, FlowRecord, ForkRecord, Head, ImageRecord, Kind, OpeningRecord, PayloadRecord, WriterRecord,
+    ExitRecord, FlowRecord, ForkRecord, Head, ImageRecord, Kind, NamespaceRecord, OpeningRecord,
+    PayloadRecord, RulingRecord, WriterRecord,
 };
 
 /// A record, with its tail if it can have one.
@@ -16,6 +17,8 @@ pub enum Record<'a> {
     Image(&'a ImageRecord, &'a [u8]),
     Forked(&'a ForkRecord),
     Exited(&'a ExitRecord),
+    Ruled(&'a RulingRecord),
+    Namespace(&'a NamespaceRecord),
 }
 
 impl<'a> Record<'a> {
@@ -32,6 +35,8 @@ impl<'a> Record<'a> {
             Kind::EXECUTED | Kind::NOTICED | Kind::LEFT => with(split(bytes, tail), Self::Image),
             Kind::FORKED => Self::Forked(split(bytes, 0).0),
             Kind::EXITED => Self::Exited(split(bytes, 0).0),
+            Kind::RULED => Self::Ruled(split(bytes, 0).0),
+            Kind::NAMESPACE => Self::Namespace(split(bytes, 0).0),
             unknown => unreachable!("the probes wrote a record of {unknown:?}"),
         }
     }
@@ -45,6 +50,8 @@ impl<'a> Record<'a> {
             | Self::Payload(PayloadRecord { head, .. }, _)
             | Self::Image(ImageRecord { head, .. }, _)
             | Self::Forked(ForkRecord { head, .. })
+            | Self::Ruled(RulingRecord { head, .. })
+            | Self::Namespace(NamespaceRecord { head, .. })
             | Self::Exited(ExitRecord { head, .. }) => head.at_ns,
         }
     }
@@ -72,3 +79,5 @@ impl Plain for PayloadRecord {}
 impl Plain for ImageRecord {}
 impl Plain for ForkRecord {}
 impl Plain for ExitRecord {}
+impl Plain for RulingRecord {}
+impl Plain for NamespaceRecord {}

@@ -9,6 +9,8 @@ use std::ptr::NonNull;
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
+const BPF_PROG_ATTACH: libc::c_int = 8;
+const BPF_F_ALLOW_MULTI: i32 = 2;
 const BPF_PROG_QUERY: libc::c_int = 16;
 const BPF_MAP_FREEZE: libc::c_int = 22;
 /// The kernel's limit for one hook of one cgroup.
@@ -44,6 +46,15 @@ pub fn attached_programs(cgroup: BorrowedFd, attach_type: u32) -> io::Result<Vec
     })?;
     ids.truncate(query.count as usize);
     Ok(ids)
+}
+
+/// Attaches a program with no link, so that it stays for as long as the cgroup does.
+pub fn attach_for_good(cgroup: BorrowedFd, program: BorrowedFd, attach_type: u32) -> io::Result<()> {
+    let request = [cgroup.as_raw_fd(), program.as_raw_fd(), attach_type.cast_signed(), BPF_F_ALLOW_MULTI];
+    // SAFETY: the request has the kernel's layout, and the kernel only reads it.
+    let done =
+        unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_ATTACH, &raw const request, size_of_val(&request)) };
+    Ok(Errno::result(done).map(drop)?)
 }
 
 /// Stops all user space, root too, from changing a map. The probes still can.
@@ -88,6 +99,9 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.start.byte_add(offset).cast().as_ptr(), len) }
     }
 }
+
+// SAFETY: the pages belong to no thread, and are reached only as atomics or as bytes that nobody writes.
+unsafe impl Send for Mapping {}
 
 impl Drop for Mapping {
     fn drop(&mut self) {

@@ -3,24 +3,27 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use ledger_core::policy::Policy;
 use ledger_core::store::{Ending, GapCause, Previous};
 use ledger_core::{RunId, Timestamp};
 use serde_json::{Map, Value};
 
 use super::Recorder;
+use crate::enforce;
 use crate::observe::{Sink, Subject};
 use crate::probes::{Field, Probes, Takeover, fingerprint};
 
 /// Records of different CPUs can enter the ring slightly out of time order.
 const DISORDER_NS: u64 = 1_000_000_000;
 
-pub fn start_fields(probes: &Probes) -> Result<Map<String, Value>> {
+/// Adds the recorder's fields to those of `run.start`.
+pub fn describe(start: &mut Map<String, Value>, probes: &Probes, policy: Option<&Policy>) -> Result<()> {
     let target = probes.target();
     let system = nix::sys::utsname::uname()?;
     let fields = [
         ("mode", if target.is_followed() { "daemon" } else { "guard" }.into()),
         ("version", env!("CARGO_PKG_VERSION").into()),
-        ("policy", Value::Null),
+        ("policy", policy.map(Policy::summary).cloned().into()),
         ("host", system.nodename().to_string_lossy().into()),
         ("kernel", system.release().to_string_lossy().into()),
         ("boot_id", boot_id()?.into()),
@@ -30,7 +33,14 @@ pub fn start_fields(probes: &Probes) -> Result<Map<String, Value>> {
         ("hooks", probes.hooks().into()),
         ("unseen", probes.unseen().into()),
     ];
-    Ok(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    start.extend(fields.map(|(name, value)| (name.to_owned(), value)));
+    if policy.is_some()
+        && let Some(open) =
+            start.entry("open").or_insert([enforce::OPEN_UNLESS_CONFINED].into()).as_array_mut()
+    {
+        open.extend(enforce::OPEN.map(Value::from));
+    }
+    Ok(())
 }
 
 impl Recorder {

@@ -15,6 +15,7 @@ const STEP_MS_MIN: u64 = 5;
 impl Recorder {
     pub(super) fn watch(&mut self) -> Result<()> {
         self.watch_clocks();
+        self.watch_policy();
         self.watch_probes()?;
         let now_ns = clock::since_boot_ns();
         if now_ns - self.heartbeat_ns >= self.tuning.heartbeat.as_nanos() as u64 {
@@ -26,6 +27,25 @@ impl Recorder {
         self.disk.next_second(self.probes.state());
         self.scribe.store.take_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
+    }
+
+    fn watch_policy(&mut self) {
+        // A command that runs as root could edit the resolver's files, so `guard` keeps to what they said at first.
+        let follows_system = self.probes.target().is_followed();
+        match self.enforcer.watch(follows_system, |netns| self.observer.processes.any_in(netns)) {
+            Ok(false) => {}
+            Ok(true) => {
+                let detail = "the policy in force was changed, and is restored";
+                self.scribe.gap(
+                    self.scribe.wall_time(self.checked_ns),
+                    GapCause::TableEdited,
+                    None,
+                    Some(detail.into()),
+                );
+            }
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        self.observer.rulings.follow(self.enforcer.judge(), None);
     }
 
     /// Anything found here happened after the last look.

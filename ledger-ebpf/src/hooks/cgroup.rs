@@ -1,14 +1,14 @@
-//! Programs on a cgroup. They see the IP sockets made at or below it, and they alone can refuse.
+//! Programs on a cgroup's sockets and packets. They see the IP sockets made at or below it.
 
 use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::*,
     helpers::generated::{bpf_get_socket_cookie, bpf_sk_fullsock, bpf_sock_ops_cb_flags_set},
-    macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr, sock_ops},
-    programs::{SkBuffContext, SockAddrContext, SockContext, SockOpsContext},
+    macros::{cgroup_skb, cgroup_sock, sock_ops},
+    programs::{SkBuffContext, SockContext, SockOpsContext},
 };
-use ledger_common::{Origin, Peer, Proto, State};
+use ledger_common::{Origin, Proto, State};
 
 use crate::{
     capture::DNS_PORT,
@@ -16,7 +16,7 @@ use crate::{
     flow::{self, Direction, Verdict},
     kernel::Object,
     packet::{self, Packet, Skb},
-    scope,
+    policy, scope,
     socket::{self, Handle, IPPROTO_MPTCP, IPPROTO_TCP, SOCK_RAW, Socket},
     tcp::{self, Connection},
 };
@@ -58,62 +58,6 @@ fn released(ctx: &SockContext) -> Option<()> {
     }
     socket::released(sock);
     Some(())
-}
-
-#[cgroup_sock_addr(connect4)]
-pub fn connect4(ctx: SockAddrContext) -> i32 {
-    addressed(&ctx, ipv4(&ctx), true) as i32
-}
-
-#[cgroup_sock_addr(connect6)]
-pub fn connect6(ctx: SockAddrContext) -> i32 {
-    addressed(&ctx, ipv6(&ctx), true) as i32
-}
-
-#[cgroup_sock_addr(sendmsg4)]
-pub fn sendmsg4(ctx: SockAddrContext) -> i32 {
-    addressed(&ctx, ipv4(&ctx), false) as i32
-}
-
-#[cgroup_sock_addr(sendmsg6)]
-pub fn sendmsg6(ctx: SockAddrContext) -> i32 {
-    addressed(&ctx, ipv6(&ctx), false) as i32
-}
-
-#[inline(always)]
-fn ipv4(ctx: &SockAddrContext) -> [u32; 4] {
-    // SAFETY: it is the program's context.
-    Peer::mapped(unsafe { (*ctx.sock_addr).user_ip4 })
-}
-
-#[inline(always)]
-fn ipv6(ctx: &SockAddrContext) -> [u32; 4] {
-    // SAFETY: it is the program's context, which must be read a word at a time.
-    [0, 1, 2, 3].map(|word| unsafe { (&raw const (*ctx.sock_addr).user_ip6[word]).read_volatile() })
-}
-
-/// The program names a peer. For a datagram that is no flow yet: only a packet shows that something was sent.
-#[inline(always)]
-fn addressed(ctx: &SockAddrContext, address: [u32; 4], connects: bool) -> Verdict {
-    let Some(state) = scope::active() else { return Verdict::Allow };
-    // SAFETY: it is the program's context.
-    let (call, handle) = unsafe { (&*ctx.sock_addr, Handle((*ctx.sock_addr).__bindgen_anon_1.sk.cast())) };
-    let by_guarded_task = scope::in_guarded_task().is_some();
-    let socket = if by_guarded_task { handle.known_or_adopt(state) } else { handle.known() };
-    let Some(socket) = socket.filter(|socket| socket.packets_seen == 1) else { return Verdict::Allow };
-    if by_guarded_task {
-        socket.used_by(state, Object::current_task());
-    }
-    let proto = packet::proto(call.type_ as u16, call.protocol as u16);
-    let peer = Peer::ip(proto, address, u16::from_be(call.user_port as u16));
-    if connects && is_tcp(call.type_, call.protocol) {
-        return Connection::new(state, socket, handle.object(), cookie(ctx.sock_addr)).asked(peer);
-    }
-    // A connected socket that sends with control data comes here with no address.
-    if peer.port != 0 {
-        socket.asked = peer;
-    }
-    Verdict::Allow
 }
 
 #[sock_ops]
@@ -168,7 +112,9 @@ pub fn egress(ctx: SkBuffContext) -> i32 {
         None if scope::guards_packet(state, skb.0) => handle.adopt(state),
         _ => return Verdict::Allow as i32,
     };
-    let Some(socket) = socket else { return flow::overflow(state) as i32 };
+    let Some(socket) = socket else {
+        return if policy::mode(state).enforces() { Verdict::Refuse } else { flow::overflow(state) } as i32;
+    };
     let packet = Packet::parse(skb);
     let verdict = match packet::proto(sock.type_ as u16, packet.protocol) {
         Proto::TCP if sock.state == tcp::LISTEN.into() => Verdict::Allow,
@@ -182,18 +128,22 @@ pub fn egress(ctx: SkBuffContext) -> i32 {
 
 #[cgroup_skb(ingress)]
 pub fn ingress(ctx: SkBuffContext) -> i32 {
-    arrived(Skb(ctx.skb.skb));
-    Verdict::Allow as i32
+    arrived(Skb(ctx.skb.skb)).unwrap_or(Verdict::Allow) as i32
 }
 
 #[inline(always)]
-fn arrived(skb: Skb) -> Option<()> {
+fn arrived(skb: Skb) -> Option<Verdict> {
     let (state, sock, handle) = carrier(skb)?;
     let tcp = is_tcp(sock.type_, sock.protocol);
-    if tcp && u32::from(u16::from_be(sock.dst_port)) != DNS_PORT {
+    let mode = policy::mode(state);
+    if tcp && u32::from(u16::from_be(sock.dst_port)) != DNS_PORT && mode.generation() == 0 {
         return None;
     }
     let socket = guarded(state, handle, || scope::guards_packet(state, skb.0))?;
+    // The recorder believes its resolver, so a guarded program must not be able to pose as one.
+    if sock.src_port == DNS_PORT && sock.type_ != SOCK_RAW.into() && mode.enforces() {
+        return Some(Verdict::Refuse);
+    }
     let packet = Packet::parse(skb);
     if tcp {
         Connection::new(state, socket, Object::NULL, cookie(skb.0)).answered(&packet);
@@ -201,7 +151,7 @@ fn arrived(skb: Skb) -> Option<()> {
         let proto = packet::proto(sock.type_ as u16, packet.protocol);
         datagram::received(state, socket, &mut Datagram::new(cookie(skb.0), &packet, proto, Direction::Down));
     }
-    Some(())
+    Some(Verdict::Allow)
 }
 
 /// The socket that a packet belongs to.
@@ -225,12 +175,12 @@ fn guarded(state: &State, handle: Handle, is_guarded: impl FnOnce() -> bool) -> 
 }
 
 #[inline(always)]
-fn is_tcp(socket_type: u32, protocol: u32) -> bool {
+pub fn is_tcp(socket_type: u32, protocol: u32) -> bool {
     protocol == IPPROTO_TCP.into() && socket_type != SOCK_RAW.into()
 }
 
 #[inline(always)]
-fn cookie<T>(context: *mut T) -> u64 {
+pub fn cookie<T>(context: *mut T) -> u64 {
     // SAFETY: the helper takes each of these programs' contexts.
     unsafe { bpf_get_socket_cookie(context.cast::<c_void>()) }
 }

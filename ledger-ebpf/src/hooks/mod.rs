@@ -1,5 +1,6 @@
 //! The entry points. Each checks that the event is the guarded cgroup's and passes it on.
 
+mod address;
 mod cgroup;
 mod on_demand;
 mod tracing;

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
-use ledger_tests::{CommandExt, Sandbox, of_type, sandbox};
+use ledger_tests::{CommandExt, Sandbox, of_type, program, sandbox};
 use serde_json::{Map, Value, json};
 
-/// A test for each function of a Python file. `before` ones begin before the recorder does.
+/// A test for each function of a Python file. One that is `alone` starts the recorder by itself.
 macro_rules! scenarios {
-    ($file:literal: $($(#[$attribute:meta])* $name:ident $(needs $program:literal)? $(starts $order:ident)?,)+) => {$(
+    ($file:literal: $($(#[$attribute:meta])* $name:ident $(needs $program:literal)? $(($alone:ident))?,)+) => {$(
         #[test]
         $(#[$attribute])*
         fn $name() {
             ledger_tests::need!("python3" $(, $program)?);
-            crate::scenario::play($file, stringify!($name), !stringify!($($order)?).is_empty());
+            crate::scenario::play($file, stringify!($name), !stringify!($($alone)?).is_empty());
         }
     )+};
 }
@@ -25,7 +24,7 @@ mod ways {
         tcp_upload, tcp_with_loss, connect_outcomes, udp_three_peers, udp_with_reply, udp_connect_only, v4_mapped,
         io_uring, sendfile_and_splice, fast_open, multipath_tcp, icmp_and_raw, packet_socket, tun_device, inbound,
         dripping, sockets_from_outside, unix_sockets,
-        before_the_recorder starts first,
+        before_the_recorder (alone),
         #[ignore = "VM only"] sctp,
         #[ignore = "VM only"] vsock,
     }
@@ -56,29 +55,39 @@ mod clients {
     }
 }
 
-fn play(file: &str, name: &str, starts_first: bool) {
+mod policy {
+    scenarios! { "policy":
+        no_way_reaches_a_denied_server (alone), questions_carry_nothing_out (alone), own_network_namespace (alone),
+        a_dead_recorder_lets_nothing_through (alone), reload (alone),
+    }
+
+    mod host_only {
+        scenarios! { "policy":
+            allowed_names_are_never_refused needs "dnsmasq" (alone), order_of_decision (alone), hosts_file (alone),
+            claimed_name (alone), dry_run (alone), inbound (alone), posing_as_the_resolver (alone),
+        }
+    }
+}
+
+fn play(file: &str, name: &str, has_own_recorder: bool) {
     let sandbox = sandbox!();
-    let mut daemon = (!starts_first).then(|| sandbox.daemon(&[]));
-    let mut scenario = sandbox
+    let daemon = (!has_own_recorder).then(|| sandbox.daemon(&[]));
+    let scenario = sandbox
         .command("/usr/bin/python3")
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("scenarios/{file}.py")))
         .arg(name)
         .env("PYTHONDONTWRITEBYTECODE", "1")
         .env("SCENARIO_CGROUP", sandbox.cgroup())
         .env("SCENARIO_OUTSIDE", sandbox.outside_cgroup())
+        .env("SCENARIO_LEDGERD", program("vpnw-ledgerd"))
         .env("SCENARIO_BOOK", sandbox.book())
         .start();
-    let daemon = daemon.take().unwrap_or_else(|| {
-        scenario.wait_for_stdout("prepared");
-        let daemon = sandbox.daemon(&[]);
-        writeln!(scenario.stdin()).unwrap();
-        daemon
-    });
     let played = scenario.wait().success();
-    daemon.stop().success();
-    sandbox.vpnw().args(["verify", "--complete"]).arg(sandbox.book()).run().success();
+    daemon.map(|daemon| daemon.stop().success());
+    sandbox.vpnw().arg("verify").arg(sandbox.book()).run().success();
 
     let events = sandbox.events();
+    assert_eq!(of_type(&events, "gap"), [&Value::Null; 0]);
     let (flows, flat_events) = (flows(&events), events.iter().map(flatten).collect::<Vec<_>>());
     let claims = played.json_lines();
     assert!(!claims.is_empty(), "the scenario claims nothing");
@@ -164,6 +173,7 @@ pub fn flows(events: &[Value]) -> Vec<Value> {
         match kind {
             "connection.name" => list("names"),
             "connection.writer" => list("writers"),
+            "policy.allow" | "policy.deny" => list("rulings"),
             "connection.attempt" | "connection.open" | "connection.totals" | "connection.close"
             | "connection.error" => {
                 assert!(!flow.contains_key("end"), "after its end: {event}");

@@ -98,7 +98,11 @@ fn a_program_that_the_kernel_rejects_stops_the_start_and_leaves_nothing() {
     // The kernel keeps the helpers that read its memory from programs under another licence.
     let mut daemon = sandbox.command(daemon_with(&sandbox, "Dual MIT/GPL", "Dual MIT/XYZ"));
     let refused = daemon.arg("--cgroup").arg(sandbox.cgroup()).arg("--book").arg(sandbox.book()).run();
-    refused.code(1).one_line_error("the kernel refused the probe").stderr_has("GPL").stderr_has("vpnw doctor");
+    refused
+        .code(1)
+        .one_line_error("the kernel refused the probe")
+        .stderr_has("GPL")
+        .stderr_has("vpnw doctor");
     assert!(!sandbox.book().exists());
     assert_eq!(fs::read_dir(sandbox.path("run/bpf/vpnw")).unwrap().count(), 0);
 }

@@ -1,0 +1,136 @@
+//! Enforcing a policy. The kernel decides each flow by address, with or without a recorder; this keeps its
+//! [`rules`] up to date, and runs the [`forwarder`]s through which names become addresses.
+
+mod forwarder;
+mod judge;
+mod question;
+mod rules;
+mod system;
+mod upstream;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ledger_common::NamespaceRecord;
+use ledger_core::policy::Policy;
+
+use self::forwarder::{Abroad, Forwarder, Shared};
+pub use self::judge::{Judge, Lookup};
+use self::rules::Rules;
+use crate::probes::Probes;
+
+const NAMESPACES_MAX: usize = 64;
+/// A forwarder keeps its namespace alive, so it goes once no guarded process has been there for this long.
+const DESERTED: Duration = Duration::from_secs(60);
+
+/// What no policy stops, for `run.start`.
+pub const OPEN: [&str; 2] = [
+    "an allowed address can be reached under any name, and an allowed proxy or resolver over TLS leads anywhere",
+    "a lookup of an allowed name reaches that domain's servers, with whatever labels a wildcard admits",
+];
+/// What `guard` closes by other means, and a daemon leaves to the program's unit.
+pub const OPEN_UNLESS_CONFINED: &str =
+    "packet, vsock and Unix sockets, and sockets made outside the cgroup, are recorded and not refused";
+
+pub struct Enforcer {
+    shared: Arc<Shared>,
+    home: u32,
+    /// Each with when a guarded process was last known to be there.
+    forwarders: HashMap<u32, (Forwarder, Instant)>,
+    /// The generation under which an earlier recorder enforced the same policy.
+    pub inherited: Option<u16>,
+}
+
+impl Enforcer {
+    /// Changes nothing until [`Self::install`], which is to be given `policy`.
+    pub fn new(probes: &Probes, policy: Option<&Policy>) -> Result<Self> {
+        let (tables, steering) = probes.policy_tables()?;
+        let rules = Rules::new(tables);
+        let inherited = policy.and_then(|policy| rules.generation_of(policy));
+        let home = fs::metadata("/proc/thread-self/ns/net")?.ino() as u32;
+        Ok(Self { shared: Shared::new(rules, steering), home, forwarders: HashMap::new(), inherited })
+    }
+
+    /// On an error the policy in force stays.
+    pub fn install(&mut self, policy: Option<Arc<Policy>>) -> Result<()> {
+        if policy.is_some() && !self.forwarders.contains_key(&self.home) {
+            self.listen(self.home, None).context("cannot open the recorder's DNS port")?;
+        }
+        self.unlist_closed_ports();
+        lock(&self.shared.rules).install(policy).context("cannot give the kernel the policy")
+    }
+
+    pub fn judge(&self) -> Option<Arc<Judge>> {
+        lock(&self.shared.rules).judge.clone()
+    }
+
+    /// A guarded thread is spinning in the kernel until this has answered.
+    pub fn summoned(&mut self, &NamespaceRecord { netns, thread, .. }: &NamespaceRecord) {
+        if self.forwarders.contains_key(&netns) || self.forwarders.is_empty() {
+            return;
+        }
+        let listening = self.abroad(netns, thread).and_then(|abroad| self.listen(netns, Some(abroad)));
+        if let Err(error) = listening {
+            tracing::warn!("DNS is refused in network namespace {netns}: {error:#}");
+            let _ = lock(&self.shared.steering).forwarders.insert(netns, 0, 0);
+        }
+    }
+
+    /// Call about once a second. Returns whether the policy had been switched off behind the recorder's back.
+    /// `follows_system` takes up changes to the resolver's files.
+    pub fn watch(&mut self, follows_system: bool, is_inhabited: impl Fn(u32) -> bool) -> Result<bool> {
+        let (judge, overridden) = (self.judge(), lock(&self.shared.rules).are_overridden());
+        if overridden || judge.as_ref().is_some_and(|judge| follows_system && judge.system.is_stale()) {
+            self.install(judge.map(|judge| judge.policy.clone()))?;
+        }
+        let now = Instant::now();
+        let deserted = self.forwarders.extract_if(|&netns, (_, seen)| {
+            if netns == self.home || is_inhabited(netns) {
+                *seen = now;
+            }
+            now - *seen > DESERTED
+        });
+        for (netns, _) in deserted {
+            lock(&self.shared.rules).forget_namespace(netns)?;
+        }
+        self.unlist_closed_ports();
+        Ok(overridden)
+    }
+
+    fn abroad(&self, netns: u32, thread: u32) -> Result<Abroad> {
+        ensure!(
+            self.forwarders.len() <= NAMESPACES_MAX,
+            "the recorder serves {NAMESPACES_MAX} others already"
+        );
+        let namespace = File::open(format!("/proc/{thread}/ns/net")).context("cannot open it")?;
+        ensure!(namespace.metadata()?.ino() == u64::from(netns), "the thread that asked is not in it");
+        let (home, _) = self.forwarders.get(&self.home).context("there is no policy")?;
+        Ok(Abroad { namespace, home: home.runtime.clone() })
+    }
+
+    fn listen(&mut self, netns: u32, abroad: Option<Abroad>) -> Result<()> {
+        let old_port = lock(&self.shared.steering).forwarders.get(&netns, 0).unwrap_or(0);
+        let forwarder = Forwarder::start(self.shared.clone(), netns, abroad, old_port as u16)?;
+        lock(&self.shared.steering).forwarders.insert(netns, u32::from(forwarder.port), 0)?;
+        self.forwarders.insert(netns, (forwarder, Instant::now()));
+        Ok(())
+    }
+
+    /// The next question in such a namespace summons the recorder again.
+    fn unlist_closed_ports(&self) {
+        let table = &mut lock(&self.shared.steering).forwarders;
+        let closed: Vec<_> =
+            table.keys().flatten().filter(|netns| !self.forwarders.contains_key(netns)).collect();
+        for netns in closed {
+            let _ = table.remove(&netns);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
