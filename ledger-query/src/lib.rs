@@ -3,32 +3,52 @@
 //! A [`Source`] gives destinations, events or one flow's story. Each is worked out in the pass that verifies the
 //! ledger, from the entries that verified, and comes as an [`Answer`] with the verdict. Answers are data: all text
 //! in them may have been chosen by the guarded program, and whoever shows it must escape it.
+//!
+//! An [`Index`] answers many questions from one such pass, and a [`Watch`] keeps one up to date.
 
 mod coverage;
+pub mod decisions;
 mod destination;
 mod event;
 mod filter;
 mod flow;
+mod learn;
+mod index;
 mod log;
 mod lookups;
+mod overview;
 mod process;
+mod reach;
 mod read;
 mod recent;
+mod reported;
 mod rows;
 mod sorted_set;
+mod stamps;
 mod story;
 mod tally;
+mod timeline;
+mod track;
+mod tree;
+mod watch;
 mod when;
 
 pub use coverage::{Coverage, Gap};
 pub use destination::{Destination, Details, Place, Traffic};
 pub use filter::{AddressRange, BadFilter, Filter, HostPattern, Pattern, PortRange, Window};
-pub use flow::{Bytes, Flow, Name, NameSource, Peer, Remark};
+pub use flow::{Bytes, Flow, Name, NameSource, Objection, Peer, Remark};
+pub use learn::{Draft, Evidence, LeftOut, Shape};
+pub use index::Index;
 pub use log::{Selected, Selector, StoredEvent};
 pub use lookups::{LookedUpDomain, LookedUpName};
+pub use overview::{Excerpt, ListedFlow, Overview};
 pub use process::Process;
 pub use read::{Answer, Source};
 pub use sorted_set::SortedSet;
 pub use story::{Ancestor, Story};
-pub use tally::{Departure, Findings, GroupBy, Question};
+pub use tally::{Findings, GroupBy, Question};
+pub use timeline::Timeline;
+pub use track::Departure;
+pub use tree::{Branch, Exit};
+pub use watch::Watch;
 pub use when::{Edge, parse_time};
