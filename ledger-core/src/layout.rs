@@ -3,7 +3,8 @@
 //! ```text
 //! /var/lib/vpnw/            or $VPNW_STATE_DIR
 //!   keys/machine.key        root alone
-//!   machine.pub, trusted/   anyone may read
+//!   machine.pub, trusted/,
+//!   sealing/                anyone may read
 //!   books/NAME/             a cgroup's book
 //!   runs/RUN.ledger         one run of `vpnw guard`
 //! ~/.local/state/vpnw/ledger/RUN.ledger   links to this user's runs
@@ -15,12 +16,19 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, io};
 
+use sha2::{Digest, Sha256};
+
 use crate::RunId;
 use crate::book::{ARCHIVE_SUFFIX, SEGMENT_SUFFIX};
 use crate::folder::{Access, os};
 use crate::keyring::Keyring;
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/vpnw";
+pub const DEFAULT_CONFIG: &str = "/etc/vpnw/ledgerd.toml";
+/// Names the door to a guarded command.
+pub const SOCKET_VARIABLE: &str = "VPNW_SOCKET";
+pub const SOCKET_PATH_BYTES_MAX: usize = 107;
+pub const GUARD_SOCKET_PREFIX: &str = "guard@";
 pub const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +57,18 @@ pub fn state_dir() -> PathBuf {
 /// Where sockets are kept.
 pub fn runtime_dir() -> PathBuf {
     path_from_env("VPNW_RUNTIME_DIR").unwrap_or_else(|| "/run/vpnw".into())
+}
+
+/// The door of a cgroup's recorder, unless another was asked for. It is named as the default book is.
+pub fn default_socket(cgroup: &str) -> PathBuf {
+    let name = State::new("").book(cgroup).file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let named = |name: &str| runtime_dir().join(format!("{name}.sock"));
+    let short = || named(&const_hex::encode(&Sha256::digest(&name)[..8]));
+    Some(named(&name)).filter(|path| path.as_os_str().len() <= SOCKET_PATH_BYTES_MAX).unwrap_or_else(short)
+}
+
+pub fn guard_socket(run: &RunId) -> PathBuf {
+    runtime_dir().join(format!("{GUARD_SOCKET_PREFIX}{run}.sock"))
 }
 
 /// Where `guard` links to this user's runs.
@@ -110,6 +130,11 @@ impl State {
         self.dir.join("books")
     }
 
+    /// The books that lie in their default place.
+    pub fn all_books(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        children(&self.books())
+    }
+
     /// The default book of a cgroup. Its name is the cgroup's path with `+` for `/`.
     pub fn book(&self, cgroup: &str) -> PathBuf {
         let below_mount =
@@ -141,7 +166,7 @@ impl State {
     /// A unit's book may be named for its whole path.
     fn only_book_ending_in(&self, unit: &str) -> Option<PathBuf> {
         let ending = format!("+{unit}");
-        let mut books = children(&self.books()).filter(|book| book.to_string_lossy().ends_with(&ending));
+        let mut books = self.all_books().filter(|book| book.to_string_lossy().ends_with(&ending));
         books.next().filter(|_| books.next().is_none())
     }
 
@@ -150,7 +175,7 @@ impl State {
         let ledgers =
             [Some(self.runs()), user_links_dir()].into_iter().flatten().flat_map(|dir| ledgers_in(&dir));
         let books =
-            children(&self.books()).filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
+            self.all_books().filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
         ledgers.filter_map(|path| Some((began(&path)?, path))).chain(books).max().map(|(_, path)| path)
     }
 }

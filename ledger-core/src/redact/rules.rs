@@ -1,7 +1,12 @@
 //! What a user adds to the built-in rules for members' rows: the `[redact]` table of the configuration.
 
+use std::path::Path;
+
 use regex_lite::Regex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::layout::DEFAULT_CONFIG;
+use crate::settings_file::{Error, SettingsFile};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -12,6 +17,22 @@ pub struct Rules {
     pub public: Vec<KeyName>,
     /// What is taken out of any string.
     pub patterns: Vec<Pattern>,
+}
+
+impl Rules {
+    /// Reads the `[redact]` table of a TOML file: of the recorder's configuration, if there is one and no other
+    /// is given. A file that is given must have the table, or a slip in its name would let secrets through.
+    pub fn read(given: Option<&Path>) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct File {
+            redact: Option<Rules>,
+        }
+        let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
+        let Some(path) = given.or(default) else { return Ok(Self::default()) };
+        let file = SettingsFile::read(path, 1 << 20)?;
+        let rules = file.parse::<File>()?.redact.or_else(|| given.is_none().then(Self::default));
+        rules.ok_or_else(|| file.error_at(0, "there is no [redact] table; put the rules under one"))
+    }
 }
 
 /// A key's name, whatever its case and punctuation: `cardNumber` is `card_number`.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ledger_core::door::CacheJob;
 use ledger_core::store::{StoreError, Synced};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -44,7 +45,8 @@ impl Recorder {
             self.commit_now();
             return Ok(checkpoint);
         }
-        if self.syncing.is_none() && (now >= sync_at || store.unsynced_bytes() >= SYNC_AT_BYTES) {
+        let is_due = now >= sync_at || store.unsynced_bytes() >= SYNC_AT_BYTES || self.members.is_waiting();
+        if self.syncing.is_none() && is_due {
             self.look_at_disk();
             let (job, progress) = (self.scribe.store.begin_sync(), self.progress());
             self.syncing = job.map(|job| Syncing { job: spawn_blocking(|| job.run()), progress });
@@ -62,6 +64,7 @@ impl Recorder {
         if let Some(progress) = progress.filter(|_| durable.is_ok()) {
             self.commit(progress);
         }
+        self.answer_members();
         self.survive(durable.map(drop))
     }
 
@@ -78,6 +81,7 @@ impl Recorder {
             }
             self.survive(durable.map(drop))?;
         }
+        self.answer_members();
         Ok(())
     }
 
@@ -98,6 +102,7 @@ impl Recorder {
         if !self.scribe.store.is_failed() || self.syncing.is_some() {
             return Ok(());
         }
+        self.answer_members();
         self.scribe.store.recover()?;
         tracing::info!("the book can be written again");
         self.ring.rewind();
@@ -120,7 +125,11 @@ impl Recorder {
     /// Archiving and retention. Both are safe to cut off, so nothing waits for them.
     pub(super) fn start_upkeep(&mut self) {
         let Some(job) = self.scribe.store.upkeep() else { return };
-        std::thread::spawn(|| job.run().inspect_err(|error| tracing::warn!("{error}")));
+        let cache = self.members.cache_job(&self.scribe.store);
+        std::thread::spawn(|| {
+            let outcomes = [cache.map_or(Ok(()), CacheJob::run), job.run()];
+            outcomes.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
+        });
     }
 
     fn progress(&self) -> Progress {
