@@ -164,7 +164,7 @@ impl Route {
         {
             return socket.sent_on(flow);
         }
-        let mut draft = Draft::carrying(self.key, direction, bytes);
+        let mut draft = Draft::carrying(&self.key, direction, bytes);
         draft.name = self.name;
         draft.flow.traits = if self.inbound { Flow::INBOUND } else { 0 };
         if draft.begin(state, socket) {

@@ -56,8 +56,8 @@ impl Datagram {
     }
 
     #[inline(always)]
-    fn draft(&self, bytes: u64) -> Draft {
-        let mut draft = Draft::carrying(self.key, self.payload.direction, bytes);
+    fn draft(&self, bytes: u64) -> Draft<'_> {
+        let mut draft = Draft::carrying(&self.key, self.payload.direction, bytes);
         (draft.local, draft.flow.traits) = (self.local, self.traits);
         draft
     }

@@ -42,9 +42,9 @@ pub enum Admission {
     Unlisted(Verdict),
 }
 
-/// A flow that is not yet in the table.
-pub struct Draft {
-    pub key: FlowKey,
+/// A flow that is not yet in the table. It is the largest thing on a stack of 512 bytes.
+pub struct Draft<'a> {
+    key: &'a FlowKey,
     pub flow: Flow,
     pub local: Peer,
     /// A Unix peer's `unix_address`.
@@ -52,16 +52,16 @@ pub struct Draft {
     ruling: Ruling,
 }
 
-impl Draft {
+impl<'a> Draft<'a> {
     #[inline(always)]
-    pub fn new(key: FlowKey, peer: Peer, phase: Phase) -> Self {
+    pub fn new(key: &'a FlowKey, peer: Peer, phase: Phase) -> Self {
         let flow = Flow { peer, phase, ..Flow::default() };
         Self { key, flow, local: Peer::default(), name: Object::NULL, ruling: Ruling::default() }
     }
 
     /// An open flow with its first bytes.
     #[inline(always)]
-    pub fn carrying(key: FlowKey, direction: Direction, bytes: u64) -> Self {
+    pub fn carrying(key: &'a FlowKey, direction: Direction, bytes: u64) -> Self {
         let mut draft = Self::new(key, key.peer, Phase::OPEN);
         match direction {
             Direction::Up => draft.flow.bytes_up = bytes,
@@ -102,7 +102,7 @@ impl Draft {
         (flow.pid, flow.exec) = (socket.actor.pid, socket.actor.exec);
         (flow.cgroup, flow.netns) = (socket.cgroup, socket.netns);
         flow.origin = socket.origin;
-        match if flow.is(Flow::REFUSED) { Ok(()) } else { enter(state, &self.key, flow) } {
+        match if flow.is(Flow::REFUSED) { Ok(()) } else { enter(state, self.key, flow) } {
             Ok(()) => {}
             // Another CPU has just adopted this connection.
             Err(error) if error == -EEXIST && self.key.peer.proto == Proto(0) => return true,

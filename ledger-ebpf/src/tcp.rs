@@ -52,7 +52,7 @@ impl<'a> Connection<'a> {
         }
         self.socket.origin = Origin::GUARDED;
         self.socket.accepted = 0;
-        let mut draft = Draft::new(self.key, peer, Phase::ASKED);
+        let mut draft = Draft::new(&self.key, peer, Phase::ASKED);
         if steered {
             draft.flow.traits = Flow::STEERED;
         } else {
@@ -252,7 +252,7 @@ impl<'a> Connection<'a> {
         if !opening && self.socket.accepted == 0 && self.socket.overflowed == 0 {
             self.socket.origin = Origin::PRE_EXISTING;
         }
-        let mut draft = Draft::new(self.key, socket::remote_end(self.sock, Proto::TCP), phase);
+        let mut draft = Draft::new(&self.key, socket::remote_end(self.sock, Proto::TCP), phase);
         draft.local = socket::local_end(self.sock, Proto::TCP);
         draft.flow.first_seq_up = self.sock.get(Field::TcpSendNext);
         draft.flow.first_seq_down = self.end_of_received();

@@ -114,8 +114,9 @@ fn gap_causes(sandbox: &Sandbox) -> Vec<String> {
 /// A copy of the daemon with other probes: the same object, but for one piece of text.
 fn daemon_with(sandbox: &Sandbox, text: &str, replacement: &str) -> PathBuf {
     let mut bytes = fs::read(program("vpnw-ledgerd")).unwrap();
-    let at = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
-    bytes[at..][..text.len()].copy_from_slice(replacement.as_bytes());
+    for at in memchr::memmem::find_iter(&bytes, text).collect::<Vec<_>>() {
+        bytes[at..][..text.len()].copy_from_slice(replacement.as_bytes());
+    }
     // Written by another process: a child that this one forked meanwhile would keep the file busy.
     sandbox.command("sh").args(["-ec", "cat >patched; chmod +x patched"]).run_with_input(bytes).success();
     sandbox.path("patched")
