@@ -1,16 +1,22 @@
 //! The command line: one module for each subcommand.
 
+mod check_proof;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod door;
 #[cfg(target_os = "linux")]
 mod guard;
 mod key;
+mod prove;
 mod query;
+mod ship;
 mod verify;
+mod verify_sink;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use ledger_core::door::Kind;
 
 /// Records where a program sends data, in a ledger that shows any later change.
 #[derive(Parser)]
@@ -29,9 +35,31 @@ enum Command {
     Where(query::r#where::Args),
     /// Show the events, or one flow's story
     Log(query::log::Args),
+    /// Write the answers as one HTML file, for a ticket
+    Report(query::report::Args),
+    /// Serve the same page live, with an API and metrics
+    Serve(query::serve::Args),
+    /// Draft a policy under which a recorded run would pass
+    Learn(query::learn::Args),
+    /// Seal audit rows, and print a receipt for each
+    #[command(after_help = door::APPEND_HELP)]
+    Append(door::Args),
+    /// Seal decision records, and print a receipt for each
+    #[command(after_help = door::DECIDE_HELP)]
+    Decide(door::Args),
+    /// Show or export the history of a vault's decisions
+    Decisions(query::decisions::Args),
+    /// Run a planner on the recorded inputs, and name each decision whose plan differs
+    Replay(query::decisions::replay::Args),
     /// Check that a ledger or book is as it was written
     Verify(verify::Args),
-    /// Show this machine's public key, trust another's, or rotate it
+    /// Follow a book, and copy it to write-once storage or NATS
+    Ship(ship::Args),
+    /// Prove that one connection or entry is in the record, showing nothing of the rest
+    Prove(prove::Args),
+    /// Check such a proof, and show what it proves
+    CheckProof(check_proof::Args),
+    /// Show the line of public keys to keep elsewhere, trust another machine's, or rotate the key
     Key(key::Args),
     /// Show what this machine supports, and the remedy for each thing it lacks
     #[cfg(target_os = "linux")]
@@ -41,12 +69,22 @@ enum Command {
 impl Cli {
     pub fn run(self) -> ExitCode {
         match self.command {
+            Command::Append(args) => door::run(&args, Kind::Row),
+            Command::Decide(args) => door::run(&args, Kind::Decision),
+            Command::Decisions(args) => query::decisions::run(&args),
+            Command::Replay(args) => query::decisions::replay::run(&args),
             Command::Verify(args) => verify::run(&args),
+            Command::Prove(args) => prove::run(&args),
+            Command::CheckProof(args) => check_proof::run(&args),
+            Command::Ship(args) => ship::run(&args),
             Command::Key(args) => key::run(&args),
             #[cfg(target_os = "linux")]
             Command::Guard(args) => guard::run(&args),
             Command::Where(args) => query::r#where::run(&args),
             Command::Log(args) => query::log::run(&args),
+            Command::Report(args) => query::report::run(&args),
+            Command::Serve(args) => query::serve::run(&args),
+            Command::Learn(args) => query::learn::run(&args),
             #[cfg(target_os = "linux")]
             Command::Doctor(args) => doctor::run(&args),
         }

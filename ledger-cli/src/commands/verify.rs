@@ -1,22 +1,27 @@
 //! `vpnw verify`: is this ledger or book as it was written, and what vouches for it?
 
+use std::cell::RefCell;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use ledger_core::read::{self, ReadOptions, Report, Segments, Verdict};
-use ledger_core::{keyring, layout, printable};
+use ledger_core::read::{ReadOptions, Report, Sealed, Segments, Verdict};
+use ledger_core::{keyring, printable};
+use ledger_query::decisions::{self, Audited};
 use serde::Serialize;
 
-const FINDING: u8 = 1;
-const CANNOT_CHECK: u8 = 2;
+use super::query::decisions::audit;
+use super::verify_sink;
+
+pub(super) const FINDING: u8 = 1;
+pub(super) const CANNOT_CHECK: u8 = 2;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 intact, 1 changed or cut short, 2 cannot check, \
+#[command(after_help = "Exit codes: 0 intact, 1 changed, cut short or a bad attestation, 2 cannot check, \
                         3 intact but nothing outside the file vouches for it.")]
 pub struct Args {
-    /// A ledger file, a book or a cgroup's name [default: the latest run]
+    /// A ledger file, a book, a cgroup's name or an archive's URL [default: the latest run]
     path: Option<PathBuf>,
     /// Traces to compare with it
     #[arg(value_name = "TRACE")]
@@ -24,9 +29,11 @@ pub struct Args {
     /// The last hash, as it was kept elsewhere
     #[arg(long, value_name = "HASH")]
     head: Option<String>,
-    /// Demand this public key, or a key that it handed over to: its text, or a file
+    /// Demand the keys in this line from `vpnw key`, or those that they handed over to: its text, or a file
     #[arg(long)]
     key: Option<String>,
+    #[command(flatten)]
+    sink: verify_sink::Args,
     /// Accept the chain alone, with nothing to vouch for it
     #[arg(long)]
     unsigned: bool,
@@ -36,13 +43,17 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    enclave: audit::Enclave,
 }
 
 pub fn run(args: &Args) -> ExitCode {
     let (text, code) = match check(args) {
-        Ok(report) => {
-            let code = if args.complete && !report.complete { FINDING } else { report.exit_code() };
-            (if args.json { as_json(&report) } else { as_lines(&report, args).join("\n") }, code)
+        Ok((report, audited)) => {
+            let falls_short = args.complete && !report.complete || audited.invalid > 0;
+            let code = if falls_short { FINDING } else { report.exit_code() };
+            let lines = || as_lines(&report, &audited, args).join("\n");
+            (if args.json { with_decisions(&report, Some(&audited)) } else { lines() }, code)
         }
         Err(error) => (cannot_check(&format!("{error:#}"), args.json), CANNOT_CHECK),
     };
@@ -57,7 +68,7 @@ pub fn wrong_call(error: &clap::Error) -> ExitCode {
     finish(&cannot_check(&format!("{cause}; see `vpnw verify --help`"), json), CANNOT_CHECK)
 }
 
-fn finish(text: &str, code: u8) -> ExitCode {
+pub(super) fn finish(text: &str, code: u8) -> ExitCode {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             eprintln!("vpnw: cannot print the verdict: {error}");
@@ -67,24 +78,28 @@ fn finish(text: &str, code: u8) -> ExitCode {
     }
 }
 
-fn check(args: &Args) -> anyhow::Result<Report> {
+fn check(args: &Args) -> anyhow::Result<(Report, Audited)> {
+    let line =
+        args.key.as_deref().map(keyring::key_line_from).transpose().context("--key")?.unwrap_or_default();
     let options = ReadOptions {
-        keys: args
-            .key
-            .as_deref()
-            .map(keyring::public_keys_from)
-            .transpose()
-            .context("--key")?
-            .unwrap_or_default(),
+        keys: line.keys,
+        sealing_keys: line.sealing,
         head: args.head.as_deref().map(str::parse).transpose().context("--head")?,
         traces: args.traces.clone(),
         unsigned: args.unsigned,
         ..ReadOptions::local()
     };
-    Ok(read::verify(layout::resolve(args.path.as_deref())?, &options)?)
+    let (enclave, audited) = (args.enclave.verifier()?, RefCell::default());
+    let verify = |path: &Path, options: &ReadOptions| -> anyhow::Result<Report> {
+        let (report, found) = decisions::verify(path, options, &enclave)?;
+        audited.replace(found);
+        Ok(report)
+    };
+    let report = verify_sink::check(args.path.as_deref(), &args.sink, options, verify)?;
+    Ok((report, audited.take()))
 }
 
-fn cannot_check(cause: &str, json: bool) -> String {
+pub(super) fn cannot_check(cause: &str, json: bool) -> String {
     if json {
         serde_json::json!({"verdict": "cannot-check", "error": cause}).to_string()
     } else {
@@ -92,25 +107,37 @@ fn cannot_check(cause: &str, json: bool) -> String {
     }
 }
 
-fn as_json(report: &Report) -> String {
+pub(super) fn as_json(report: &Report) -> String {
+    with_decisions(report, None)
+}
+
+fn with_decisions(report: &Report, decisions: Option<&Audited>) -> String {
     #[derive(Serialize)]
     struct Answer<'a> {
         #[serde(flatten)]
         report: &'a Report,
         file: std::borrow::Cow<'a, str>,
         line: Option<u64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        decisions: Option<&'a Audited>,
     }
     let problem = report.problems.first();
     let file = problem.map_or(&report.path, |problem| &problem.file).to_string_lossy();
-    let answer = Answer { report, file, line: problem.and_then(|problem| problem.line) };
+    let answer = Answer { report, file, line: problem.and_then(|problem| problem.line), decisions };
     serde_json::to_string(&answer).expect("a report is plain data")
 }
 
-fn as_lines(report: &Report, args: &Args) -> Vec<String> {
+fn as_lines(report: &Report, audited: &Audited, args: &Args) -> Vec<String> {
     let intact = report.verdict == Verdict::Intact;
     let mut details: Vec<_> =
         report.vouched_by.iter().map(|voucher| format!("vouched for by: {voucher}")).collect();
     details.extend(report.head.filter(|_| intact).map(|head| format!("last hash: {head}")));
+    if let Some(Sealed { from, through, unsealed_entries }) = report.sealed.filter(|_| intact) {
+        let (from, through) = (from.to_jiff(), through.to_jiff());
+        let rest = (unsealed_entries > 0)
+            .then(|| format!("; later entries, under the machine key alone: {unsealed_entries}"));
+        details.push(format!("sealed: {from:.0} to {through:.0}{}", rest.unwrap_or_default()));
+    }
     if let Some(live) = &report.live {
         let (entries, bytes) = (live.unsigned_entries, live.unsigned_bytes);
         details.push(format!("live: still being written; unsigned tail of {entries} entries, {bytes} bytes"));
@@ -135,14 +162,22 @@ fn as_lines(report: &Report, args: &Args) -> Vec<String> {
     let open_ended = intact && report.segments.is_some() && report.live.is_none() && only_signed;
     if open_ended || report.verdict == Verdict::CutShort {
         details.push(
-            "the end is unproven: only a hash or trace kept elsewhere shows that nothing came after it"
+            "the end is unproven: only a hash, trace or checkpoint kept elsewhere shows that nothing came after it"
                 .into(),
         );
     }
+    let by_machine_key = matches!(&report.vouched_by[..], [_] if only_signed);
+    if args.key.is_some() && report.segments.is_some() && by_machine_key {
+        details.push("note: --key holds no sealing key, so a thief of the machine key could have rewritten this book; \
+                      keep the line that `vpnw key` prints once a book exists".into());
+    }
+    details.extend(audit::details(audited));
     details.extend(report.notes.iter().map(|note| format!("note: {note}")));
     if args.complete && intact && !report.complete {
         details.push("--complete was asked for, and the record is incomplete".into());
     }
     let details = details.iter().map(|line| printable(line).into_owned()).chain(report.remarks());
-    std::iter::once(report.headline()).chain(details.map(|line| format!("  {line}"))).collect()
+    std::iter::once(report.headline() + &audit::headline(audited))
+        .chain(details.map(|line| format!("  {line}")))
+        .collect()
 }

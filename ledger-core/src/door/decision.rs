@@ -17,7 +17,7 @@ pub(super) const TELLING_KEYS: [&str; 4] = ["chain", "wallet", "plan", "verdict"
 const ATTESTATION_BYTES_MAX: usize = 32 << 10;
 
 /// One wallet on one chain. Its decisions are linked.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Vault {
     pub chain: String,
     pub wallet: String,

@@ -1,12 +1,17 @@
-//! `vpnw where` and `vpnw log`. `ledger-query` finds the answers; these modules print them.
+//! `vpnw where`, `log`, `report` and `serve`. `ledger-query` finds the answers; these modules show them.
 
 mod args;
 mod caveats;
 mod csv;
+pub mod decisions;
 mod destinations;
 mod event_line;
+pub mod learn;
 pub mod log;
 mod output;
+mod page;
+pub mod report;
+pub mod serve;
 mod story;
 pub mod summary;
 mod table;
