@@ -1,4 +1,5 @@
-//! Seals a million events of 250 bytes into a new ledger, signed and with its trace, then verifies it.
+//! Seals a million events of 250 bytes into a new ledger, signed and with its trace, verifies it, and
+//! proves one connection.
 //!
 //! `cargo run --release -p ledger-core --example seal_and_verify -- NEW.ledger`
 
@@ -9,7 +10,7 @@ use std::thread;
 use std::time::Instant;
 
 use ledger_core::key::SigningKey;
-use ledger_core::read::{self, ReadOptions};
+use ledger_core::read::{self, ReadOptions, Subject};
 use ledger_core::store::{Keys, Options, SyncJob};
 use ledger_core::{Event, LedgerStore, RunId};
 
@@ -55,5 +56,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         let rate = report.entries as f64 / began.elapsed().as_secs_f64();
         println!("{}: {rate:.0} events/s, trace compared: {default_trace}", report.verdict);
     }
+
+    let began = Instant::now();
+    let proof = read::prove(&path, Subject::Conn((EVENTS / 2).into()))?[0].to_string();
+    println!("proved in {:.0?}: {} bytes", began.elapsed(), proof.len());
     Ok(())
 }

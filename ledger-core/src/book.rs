@@ -3,15 +3,22 @@
 use std::io;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::folder::Folder;
 use crate::key::Handover;
+use crate::sealing::Lineage;
+use crate::tree::TreeStart;
 use crate::{Hash, RunId, Timestamp};
 
 pub(crate) const SEGMENT_SUFFIX: &str = ".ledger";
 pub(crate) const ARCHIVE_SUFFIX: &str = ".ledger.zst";
 /// The file whose lock is the lease.
 pub(crate) const LEASE: &str = "lease";
+/// The file that holds the newest checkpoint of the book's tree.
+pub(crate) const CHECKPOINT: &str = "checkpoint";
+/// The file that holds the table of contents.
+pub(crate) const CONTENTS: &str = "contents.json";
 
 /// The fields of `run.start` that the store adds to its caller's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,6 +31,16 @@ pub(crate) struct Opening {
     pub removed: Option<Removal>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub handovers: Vec<Handover>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sealing: Option<Lineage>,
+    /// Comes last, since its leaf [leaves it out](crate::tree::leaf::event_body).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<TreeStart>,
+}
+
+impl Opening {
+    /// The names that a caller's fields may not have.
+    pub const FIELDS: [&str; 7] = ["book", "previous", "removed", "handovers", "sealing", "tree", "sealed"];
 }
 
 /// A segment's place in its book.
@@ -37,6 +54,46 @@ pub(crate) struct Place {
     pub segment: u64,
     /// Above every `conn` of the earlier segments.
     pub next_conn: u64,
+    /// The digest of the previous segment's [`Row`], and so of all earlier ones.
+    #[serde(default)]
+    pub contents: Hash,
+}
+
+/// A closed segment in the book's [table of contents](crate::read::contents).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Row {
+    /// The digest of the row before.
+    pub before: Hash,
+    pub segment: u64,
+    pub run: RunId,
+    pub next_conn: u64,
+    /// `None` if it is not known, so that no query may pass the segment by.
+    pub span: Option<Span>,
+}
+
+impl Row {
+    /// From what a segment says of itself, and what its successor says of it.
+    pub fn new(place: &Place, join: &Join) -> Self {
+        let Place { contents: before, segment, next_conn, .. } = *place;
+        Self {
+            before,
+            segment,
+            run: join.run,
+            next_conn,
+            span: join.span.filter(|_| join.ending != Ending::Changed),
+        }
+    }
+
+    pub fn digest(&self) -> Hash {
+        let mut hash =
+            Sha256::new().chain_update(self.before.0).chain_update(self.run.as_bytes()).chain_update("\n");
+        [self.segment, self.next_conn].iter().for_each(|number| hash.update(number.to_be_bytes()));
+        self.span
+            .iter()
+            .flat_map(|span| [span.from, span.to])
+            .for_each(|time| hash.update(time.as_nanos().to_be_bytes()));
+        Hash(hash.finalize().into())
+    }
 }
 
 /// How a segment stood when the next one began.

@@ -12,6 +12,7 @@ use crate::time::{Timestamp, TimestampWriter};
 
 pub(crate) const RUN_START: &str = "run.start";
 pub(crate) const RUN_END: &str = "run.end";
+pub(crate) const KEY_HANDOVER: &str = "key.handover";
 pub(crate) const GAP: &str = "gap";
 /// The type of a checkpoint's copy in a trace.
 pub(crate) const CHECKPOINT_COPY: &str = "plugin.ledger.checkpoint";

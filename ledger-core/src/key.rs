@@ -27,6 +27,15 @@ fn decode<const N: usize>(text: &str) -> Option<[u8; N]> {
 pub struct PublicKey(VerifyingKey);
 
 impl PublicKey {
+    pub fn from_bytes(bytes: &[u8; 32]) -> Option<Self> {
+        // Anyone can sign for a key of small order.
+        VerifyingKey::from_bytes(bytes).ok().filter(|key| !key.is_weak()).map(Self)
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        self.0.as_bytes()
+    }
+
     pub fn verifies(&self, message: &[u8], signature: &Signature) -> bool {
         self.0.verify(message, &signature.0).is_ok()
     }
@@ -50,10 +59,7 @@ impl FromStr for PublicKey {
         let text: String = text.split_whitespace().collect();
         text.strip_prefix(PUBLIC_PREFIX)
             .and_then(decode)
-            .and_then(|bytes| VerifyingKey::from_bytes(&bytes).ok())
-            // Anyone can sign for a key of small order.
-            .filter(|key| !key.is_weak())
-            .map(Self)
+            .and_then(|bytes| Self::from_bytes(&bytes))
             .ok_or(ParseError("a public key as `vpnw key` prints it: vpnw-ed25519: and 44 characters"))
     }
 }
@@ -69,12 +75,22 @@ serde_as_text!(PublicKey);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Signature(ed25519_dalek::Signature);
 
+impl Signature {
+    pub(crate) fn from_bytes(bytes: &[u8; 64]) -> Self {
+        Self(ed25519_dalek::Signature::from_bytes(bytes))
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; 64] {
+        self.0.to_bytes()
+    }
+}
+
 impl FromStr for Signature {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let bytes = decode(text).ok_or(ParseError("a signature of 64 bytes in base64"))?;
-        Ok(Self(ed25519_dalek::Signature::from_bytes(&bytes)))
+        Ok(Self::from_bytes(&bytes))
     }
 }
 
@@ -122,7 +138,11 @@ pub struct SigningKey {
 
 impl SigningKey {
     pub fn generate() -> Self {
-        Self { secret: ed25519_dalek::SigningKey::from_bytes(&random_bytes()), handovers: Vec::new() }
+        Self::from_seed(&random_bytes())
+    }
+
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self { secret: ed25519_dalek::SigningKey::from_bytes(seed), handovers: Vec::new() }
     }
 
     pub fn public(&self) -> PublicKey {
@@ -162,7 +182,7 @@ impl SigningKey {
             _ => None,
         };
         let handovers = lines.map(handover).collect::<Option<_>>()?;
-        Some(Self { secret: ed25519_dalek::SigningKey::from_bytes(&secret), handovers })
+        Some(Self { handovers, ..Self::from_seed(&secret) })
     }
 }
 

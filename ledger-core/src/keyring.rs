@@ -4,8 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
+
+use crate::KeyLine;
 use crate::folder::{Access, os};
 use crate::key::{PUBLIC_PREFIX, PublicKey, SigningKey, meaningful_lines};
+use crate::key_line::SEALING_PREFIX;
 
 /// Room for thousands of rotations; a larger file is something else.
 const KEY_FILE_BYTES_MAX: u64 = 512 << 10;
@@ -25,6 +29,8 @@ pub enum KeyError {
     NotSecret { path: PathBuf },
     #[error("{path} is not a file of public keys; it should hold what `vpnw key` prints")]
     NotPublic { path: PathBuf },
+    #[error("the machine key is missing; give the whole line that `vpnw key` printed")]
+    PartOfLine,
     #[error("not a public key: {0}")]
     Text(#[from] crate::ParseError),
     #[error("`{0}` cannot name a key; use letters, digits, `.`, `_` and `-`")]
@@ -59,6 +65,10 @@ impl Keyring {
         self.dir.join("trusted")
     }
 
+    fn sealing_dir(&self) -> PathBuf {
+        self.dir.join("sealing")
+    }
+
     /// The signing key, made on first use.
     pub fn signing_key(&self) -> Result<SigningKey, KeyError> {
         if let Ok(key) = read_secret(&self.secret_path(), false)
@@ -86,15 +96,28 @@ impl Keyring {
 
     /// Other machines' keys, each with the file that holds it.
     pub fn trusted(&self) -> Result<Vec<(PathBuf, PublicKey)>, KeyError> {
-        let dir = self.trusted_dir();
         let mut trusted = Vec::new();
-        for file in or_empty(os::list(&dir).map_err(at(&dir)))? {
-            if file.ends_with(".pub") {
-                let path = dir.join(file);
-                trusted.extend(read_public(&path)?.into_iter().map(|key| (path.clone(), key)));
-            }
+        for path in public_files(&self.trusted_dir())? {
+            trusted.extend(read_public(&path)?.into_iter().map(|key| (path.clone(), key)));
         }
         Ok(trusted)
+    }
+
+    /// The first sealing key of each book that was written with this keyring.
+    pub fn sealing_keys(&self) -> Result<Vec<PublicKey>, KeyError> {
+        let lines = public_files(&self.sealing_dir())?.into_iter().map(|path| read_line(&path));
+        Ok(lines.collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(|line| line.sealing).collect())
+    }
+
+    /// Notes the first sealing key of the book at `book`, in the place of any earlier one's there.
+    pub(crate) fn note_sealing_key(&self, book: &str, first: PublicKey) -> Result<(), KeyError> {
+        let (dir, line) = (self.sealing_dir(), KeyLine { keys: Vec::new(), sealing: vec![first] });
+        let path = dir.join(format!("{}.pub", const_hex::encode(&Sha256::digest(book)[..8])));
+        if read_line(&path).is_ok_and(|noted| noted == line) {
+            return Ok(());
+        }
+        os::make_dir(&dir, Access::PUBLIC).map_err(at(&dir))?;
+        replace(&path, &format!("# {}\n{line}\n", crate::printable(book)), 0o644)
     }
 
     /// Adds `keys` to those trusted under `name`, and returns the file that holds them.
@@ -137,12 +160,22 @@ pub fn read_signing_key(path: &Path) -> Result<SigningKey, KeyError> {
     read_secret(path, true)
 }
 
-/// The keys that a user means by `argument`: a key's text, or a file of them.
+/// The keys that a user means by `argument`: what `vpnw key` prints, or a file of such lines.
+pub fn key_line_from(argument: &str) -> Result<KeyLine, KeyError> {
+    let is_text =
+        [PUBLIC_PREFIX, SEALING_PREFIX].iter().any(|prefix| argument.trim_start().starts_with(prefix));
+    let line = if is_text { argument.parse()? } else { read_line(Path::new(argument))? };
+    if line.keys.is_empty() { Err(KeyError::PartOfLine) } else { Ok(line) }
+}
+
+/// The machine keys among those.
 pub fn public_keys_from(argument: &str) -> Result<Vec<PublicKey>, KeyError> {
-    if argument.trim_start().starts_with(PUBLIC_PREFIX) {
-        return Ok(vec![argument.parse()?]);
-    }
-    read_public(Path::new(argument))
+    key_line_from(argument).map(|line| line.keys)
+}
+
+fn public_files(dir: &Path) -> Result<Vec<PathBuf>, KeyError> {
+    let names = or_empty(os::list(dir).map_err(at(dir)))?;
+    Ok(names.iter().filter(|name| name.ends_with(".pub")).map(|name| dir.join(name)).collect())
 }
 
 fn read_secret(path: &Path, credential: bool) -> Result<SigningKey, KeyError> {
@@ -167,9 +200,13 @@ fn read_secret(path: &Path, credential: bool) -> Result<SigningKey, KeyError> {
 }
 
 fn read_public(path: &Path) -> Result<Vec<PublicKey>, KeyError> {
+    read_line(path).map(|line| line.keys)
+}
+
+fn read_line(path: &Path) -> Result<KeyLine, KeyError> {
     let text = read_text(File::open(path).map_err(at(path))?, path)?;
-    let keys: Option<Vec<_>> = meaningful_lines(&text).map(|line| line.parse().ok()).collect();
-    keys.filter(|keys| !keys.is_empty()).ok_or(KeyError::NotPublic { path: path.to_owned() })
+    let joined = meaningful_lines(&text).collect::<Vec<_>>().join(",");
+    joined.parse().map_err(|_| KeyError::NotPublic { path: path.to_owned() })
 }
 
 fn read_text(file: File, path: &Path) -> Result<String, KeyError> {

@@ -174,8 +174,7 @@ impl State {
     fn latest(&self) -> Option<PathBuf> {
         let ledgers =
             [Some(self.runs()), user_links_dir()].into_iter().flatten().flat_map(|dir| ledgers_in(&dir));
-        let books =
-            self.all_books().filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
+        let books = self.all_books().filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
         ledgers.filter_map(|path| Some((began(&path)?, path))).chain(books).max().map(|(_, path)| path)
     }
 }

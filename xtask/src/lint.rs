@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use crate::shell::{Run, cargo, command, source_files};
+use crate::shell::{Run, cargo, command, source_files, workspace};
 use crate::{ebpf, tools};
 
 /// Runs every check, so that one run shows all that is wrong.
@@ -26,6 +26,21 @@ pub fn run() -> Result<()> {
     for folder in folders {
         check("mypy", python("mypy").args(["--strict", "--cache-dir=target/mypy"]).arg(folder).run());
     }
+
+    tools::install(&tools::GO)?;
+    let programs = source_files(&["*.go"])?;
+    let unformatted = command("gofmt").arg("-d").args(&programs).read();
+    check("gofmt", unformatted.and_then(|diff| if diff.is_empty() { Ok(()) } else { bail!(diff) }));
+    let debians_packages = [("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode")];
+    for program in programs {
+        check("go vet", command("go").envs(debians_packages).arg("vet").arg(program).run());
+    }
+
+    let (checkers, page) = (tools::page_checkers()?, workspace().join("ledger-cli/page"));
+    let in_page =
+        |checker, args: &[&str]| command(checkers.join(checker)).args(args).current_dir(&page).run();
+    check("biome", in_page("biome", &["check", "--error-on-warnings"]));
+    check("tsc", in_page("tsc", &["--project", "."]));
 
     let probes = "--manifest-path=ledger-ebpf/Cargo.toml";
     check("rustfmt", cargo().args(["fmt", "--all", "--check"]).run());

@@ -9,6 +9,10 @@ use crate::shell::{Run, as_root, cache, command};
 /// A Debian package, and a file that shows it is installed.
 pub type Package = (&'static str, &'static str);
 
+/// Go and its `sumdb` packages, which check our proofs.
+pub const GO: [Package; 2] =
+    [("golang-go", "/usr/bin/go"), ("golang-golang-x-mod-dev", "/usr/share/gocode/src/golang.org/x/mod")];
+
 /// What the tests run on this machine.
 pub const FOR_TESTS: &[Package] = &[
     ("bpftool", "/usr/sbin/bpftool"),
@@ -18,6 +22,8 @@ pub const FOR_TESTS: &[Package] = &[
     ("dnsmasq-base", "/usr/sbin/dnsmasq"),
     ("dnsutils", "/usr/bin/dig"),
     ("git", "/usr/bin/git"),
+    GO[0],
+    GO[1],
     ("iproute2", "/usr/bin/ip"),
     ("iputils-ping", "/usr/bin/ping"),
     ("nodejs", "/usr/bin/node"),
@@ -39,6 +45,7 @@ pub const FOR_BENCHMARKS: &[Package] = &[("bpftrace", "/usr/bin/bpftrace"), ("op
 pub const FOR_EXAMPLES: &[Package] = &[("python3", "/usr/bin/python3")];
 
 const PYTHON_CHECKERS: [&str; 2] = ["mypy==2.5.0", "ruff==0.17.8"];
+const PAGE_CHECKERS: [&str; 2] = ["@biomejs/biome@2.6.12", "typescript@7.1.2"];
 
 pub fn install(packages: &[Package]) -> Result<()> {
     let missing: Vec<_> =
@@ -61,10 +68,27 @@ pub fn python_checkers() -> Result<PathBuf> {
     let environment = cache()?.join(PYTHON_CHECKERS.join("-").replace("==", "-"));
     let programs = environment.join("bin");
     if !["ruff", "mypy"].iter().all(|name| programs.join(name).exists()) {
-        install(&[("python3-venv", "/usr/share/doc/python3-venv")])?;
         eprintln!("installing {} in {}", PYTHON_CHECKERS.join(" and "), environment.display());
-        command("/usr/bin/python3").args(["-m", "venv"]).arg(&environment).run()?;
-        command(programs.join("pip")).args(["install", "--quiet"]).args(PYTHON_CHECKERS).run()?;
+        python_environment(&environment, &PYTHON_CHECKERS)?;
+    }
+    Ok(programs)
+}
+
+pub fn python_environment(folder: &Path, packages: &[&str]) -> Result<()> {
+    install(&[("python3-venv", "/usr/share/doc/python3-venv")])?;
+    command("/usr/bin/python3").args(["-m", "venv"]).arg(folder).run()?;
+    command(folder.join("bin/pip")).args(["install", "--quiet", "--no-compile"]).args(packages).run()
+}
+
+/// The folder that holds `biome` and `tsc`.
+pub fn page_checkers() -> Result<PathBuf> {
+    let prefix = cache()?.join(PAGE_CHECKERS.join("-").replace(['@', '/'], ""));
+    let programs = prefix.join("node_modules/.bin");
+    if !["biome", "tsc"].iter().all(|name| programs.join(name).exists()) {
+        install(&[("nodejs", "/usr/bin/node"), ("npm", "/usr/bin/npm")])?;
+        eprintln!("installing {} in {}", PAGE_CHECKERS.join(" and "), prefix.display());
+        let npm_install = ["install", "--silent", "--ignore-scripts", "--prefix"];
+        command("npm").args(npm_install).arg(&prefix).args(PAGE_CHECKERS).run()?;
     }
     Ok(programs)
 }

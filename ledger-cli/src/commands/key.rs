@@ -1,21 +1,25 @@
-//! `vpnw key`: show the public key, trust another machine's, or hand over to a new one.
+//! `vpnw key`: show the line to keep elsewhere, trust another machine's, or hand over to a new one.
 
 use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use ledger_core::keyring::{self, KeyError, Keyring};
-use ledger_core::{layout, printable};
+use ledger_core::{KeyLine, layout, printable, read};
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    /// Print the line for this one book, cgroup or ledger [default: for all of this machine]
+    path: Option<PathBuf>,
     #[command(subcommand)]
     action: Option<Action>,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print this machine's public key (the default)
+    /// Print the line to keep elsewhere: this machine's public key and each book's first sealing key (the default)
     Show,
     /// Trust another machine's public key when verifying
     Trust {
@@ -37,7 +41,7 @@ enum Action {
 pub fn run(args: &Args) -> ExitCode {
     let machine = layout::State::from_env().keyring();
     let answer = match args.action.as_ref().unwrap_or(&Action::Show) {
-        Action::Show => show(&machine),
+        Action::Show => args.path.as_deref().map_or_else(|| show(&machine), show_one),
         Action::Trust { key, name, system } => trust(key, name, system.then_some(machine)),
         Action::List => list(machine),
         Action::Rotate => rotate(&machine),
@@ -69,7 +73,21 @@ fn show(machine: &Keyring) -> anyhow::Result<Vec<String>> {
         }
         Err(error) => return Err(error.into()),
     };
-    Ok(vec![key.to_string()])
+    let mut line = KeyLine { keys: vec![key], sealing: machine.sealing_keys()? };
+    // A book that is signed with a credential is not known to the keyring.
+    let own = machine.public_keys()?;
+    for mut book in layout::State::from_env().all_books().filter_map(|book| read::claimed_keys(&book).ok()) {
+        book.keys.retain(|key| !own.contains(key));
+        line.merge(book);
+    }
+    Ok(vec![line.to_string()])
+}
+
+fn show_one(path: &Path) -> anyhow::Result<Vec<String>> {
+    let path = layout::resolve(Some(path))?;
+    let line = read::claimed_keys(&path)?;
+    anyhow::ensure!(!line.keys.is_empty(), "{} is unsigned; keep its last hash instead", path.display());
+    Ok(vec![line.to_string()])
 }
 
 fn trust(key: &str, name: &str, system: Option<Keyring>) -> anyhow::Result<Vec<String>> {
@@ -90,9 +108,9 @@ fn list(machine: Keyring) -> anyhow::Result<Vec<String>> {
 }
 
 fn rotate(machine: &Keyring) -> anyhow::Result<Vec<String>> {
-    let key = machine.rotate()?;
+    machine.rotate()?;
     eprintln!(
         "The old key has handed over and is deleted. A running recorder changes at its next segment, or on SIGUSR1."
     );
-    Ok(vec![key.to_string()])
+    show(machine)
 }

@@ -25,16 +25,22 @@ impl Access {
     }
 }
 
-/// One folder of files that only ever grow.
+/// One folder of files, which only ever grow until they go.
 pub(crate) trait Folder: Send + Sync {
     fn path(&self) -> &Path;
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str) -> io::Result<Box<dyn ReadFile>>;
     /// Makes a new file, which is live until it is closed or dropped.
     fn create(&self, name: &str) -> io::Result<Box<dyn WriteFile>>;
+    /// Makes a new file for the writer alone.
+    fn create_secret(&self, name: &str) -> io::Result<Box<dyn WriteFile>>;
     /// Fails if `to` exists.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Renames, and takes the place of any `to`.
+    fn replace(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// Durably overwrites a file where it lies, and removes it.
+    fn erase(&self, name: &str) -> io::Result<()>;
     /// Makes the folder's names durable.
     fn sync(&self) -> io::Result<()>;
     /// Syncs a dead writer's file and forgets its cache, so that reading it shows what the disk holds.

@@ -4,7 +4,7 @@
 //! (`F_OFD_GETLK`) thus tells a reader both that a writer is there and how far it may publish.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Access, Folder, ReadFile, WriteFile};
@@ -43,6 +43,22 @@ impl Folder for OsFolder {
         lock::hold(&file)?;
         grant(&file, self.access)?;
         Ok(Box::new(LiveFile(file)))
+    }
+
+    fn create_secret(&self, name: &str) -> io::Result<Box<dyn WriteFile>> {
+        Self { path: self.path.clone(), access: Access::PRIVATE }.create(name)
+    }
+
+    fn replace(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn erase(&self, name: &str) -> io::Result<()> {
+        let mut file = private().write(true).open(self.path.join(name))?;
+        let mut zeros = io::repeat(0).take(file.metadata()?.len());
+        // A file system that copies on write may have no room for this, and keeps the old blocks anyway.
+        let _ = io::copy(&mut zeros, &mut file).and_then(|_| file.sync_data());
+        self.remove(name)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -179,6 +195,24 @@ pub fn grant(file: &File, access: Access) -> io::Result<()> {
 
 #[cfg(not(unix))]
 pub fn grant(_: &File, _: Access) -> io::Result<()> {
+    Ok(())
+}
+
+/// Gives `group` the permissions in `bits`, unless it or everyone has them. A link is left alone.
+#[cfg(unix)]
+pub fn admit(path: &Path, group: u32, bits: u32) -> io::Result<()> {
+    use std::os::unix::fs::MetadataExt;
+    let metadata = path.symlink_metadata()?;
+    let has = |mode: u32| mode & bits == bits;
+    if metadata.is_symlink() || metadata.gid() == group && has(metadata.mode()) || has(metadata.mode() << 3) {
+        return Ok(());
+    }
+    let mode = metadata.mode() & 0o7707 | bits;
+    grant(&private().read(true).open(path)?, Access { owner: None, group: Some(group), mode })
+}
+
+#[cfg(not(unix))]
+pub fn admit(_: &Path, _: u32, _: u32) -> io::Result<()> {
     Ok(())
 }
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::state::State;
+use super::state::{Rigour, State};
 use crate::chain::Seal;
-use crate::event::EventRef;
+use crate::event::{EventRef, GAP, KEY_HANDOVER, RUN_END};
 use crate::key::Signature;
 use crate::line::{Header, LINE_BYTES_MAX, Line};
 use crate::{Hash, Position, RunId};
@@ -67,6 +67,8 @@ pub struct Batch {
     header: Header,
     text: String,
     items: Vec<Item>,
+    /// The items that the verifier itself looks into, each with the hash before it.
+    landmarks: Vec<(usize, Hash)>,
     pub(super) before: State,
     /// After the last good line.
     pub(super) after: State,
@@ -86,21 +88,34 @@ impl Batch {
     }
 
     pub(super) fn lines(&self) -> impl Iterator<Item = (u64, Checked<'_>)> {
-        (self.before.lines + 1..).zip(&self.items).map(|(line, item)| {
-            let entry = |n, hash, body| Checked::Entry(Entry { run: self.run(), n, line, hash, body });
-            let checked = match *item {
-                Item::Event(n, hash, Parts { ref texts, pid, conn }) => {
-                    let [json, kind, ts, fields] =
-                        texts.clone().map(|at| &self.text[at.start as usize..at.end as usize]);
-                    let fields = if fields.is_empty() { "{}" } else { fields };
-                    entry(n, hash, Body::Event(EventRef { json, kind, ts, pid, conn, fields }))
-                }
-                Item::Lost(n, hash, count) => entry(n, hash, Body::Lost(count)),
-                Item::Seal(seal) => Checked::Seal(seal),
-                Item::Signature(signature) => Checked::Signature(signature),
-            };
-            (line, checked)
+        (0..self.items.len()).map(|index| self.line(index))
+    }
+
+    /// The first entry, lost marks, gaps, hand-overs and `run.end`, each with the hash before it.
+    pub(super) fn landmarks(&self) -> impl Iterator<Item = (Hash, Entry<'_>)> {
+        let good = self.landmarks.iter().filter(|(index, _)| *index < self.items.len());
+        good.filter_map(|&(index, previous)| match self.line(index) {
+            (_, Checked::Entry(entry)) => Some((previous, entry)),
+            _ => None,
         })
+    }
+
+    #[inline]
+    fn line(&self, index: usize) -> (u64, Checked<'_>) {
+        let line = self.before.lines + 1 + index as u64;
+        let entry = |n, hash, body| Checked::Entry(Entry { run: self.run(), n, line, hash, body });
+        let checked = match self.items[index] {
+            Item::Event(n, hash, Parts { ref texts, pid, conn }) => {
+                let [json, kind, ts, fields] =
+                    texts.clone().map(|at| &self.text[at.start as usize..at.end as usize]);
+                let fields = if fields.is_empty() { "{}" } else { fields };
+                entry(n, hash, Body::Event(EventRef { json, kind, ts, pid, conn, fields }))
+            }
+            Item::Lost(n, hash, count) => entry(n, hash, Body::Lost(count)),
+            Item::Seal(seal) => Checked::Seal(seal),
+            Item::Signature(signature) => Checked::Signature(signature),
+        };
+        (line, checked)
     }
 
     /// Everything from the first bad line on.
@@ -114,23 +129,41 @@ impl Batch {
 
     /// Checks the lines of `chunk`, which follow the state `before`, up to the first bad one.
     pub(super) fn check(header: Header, before: State, chunk: Vec<u8>) -> Self {
+        Self::read(header, before, chunk, Rigour::Full)
+    }
+
+    pub(super) fn read(header: Header, before: State, chunk: Vec<u8>, rigour: Rigour) -> Self {
         let text = into_text(chunk);
-        let mut items = Vec::with_capacity(text.len() / 256);
+        let (mut items, mut landmarks) = (Vec::with_capacity(text.len() / 256), Vec::new());
+        let parse = |json| match rigour {
+            Rigour::Full => EventRef::parse(json),
+            Rigour::Glance => {
+                EventRef::skim(json).map(|(event, run)| (event, run.into())).or_else(|| EventRef::parse(json))
+            }
+        };
         let (mut state, mut sealed, mut start) = (before, None, 0);
         // Each signature with what it covers, and the states before it.
         let mut signed = Vec::new();
         for newline in memchr::memchr_iter(b'\n', text.as_bytes()) {
             let line = Some(&text[start..newline]).filter(|line| line.len() <= LINE_BYTES_MAX);
-            let Some(line) = line.and_then(Line::parse).filter(|line| state.accepts(line)) else { break };
+            let Some(line) = line.and_then(Line::parse).filter(|line| state.admits(line, rigour)) else {
+                break;
+            };
             items.push(match line {
-                Line::Event { n, json, h } => match EventRef::parse(json) {
+                Line::Event { n, json, h } => match parse(json) {
                     Some((event, run)) if run.as_bytes() == header.run.as_bytes() => {
+                        if n == 1 || matches!(event.kind, GAP | KEY_HANDOVER | RUN_END) {
+                            landmarks.push((items.len(), state.head));
+                        }
                         let texts = [json, event.kind, event.ts, event.fields].map(|part| place(&text, part));
                         Item::Event(n, h, Parts { texts, pid: event.pid, conn: event.conn })
                     }
                     _ => break,
                 },
-                Line::Lost { n, count, h } => Item::Lost(n, h, count),
+                Line::Lost { n, count, h } => {
+                    landmarks.push((items.len(), state.head));
+                    Item::Lost(n, h, count)
+                }
                 Line::Seal(seal) => Item::Seal(seal),
                 Line::Signature { signature, .. } => {
                     let mut message = Vec::with_capacity(192);
@@ -149,12 +182,13 @@ impl Batch {
         }
         let signatures: Vec<_> =
             signed.iter().map(|(message, signature, ..)| (&message[..], *signature)).collect();
-        let forged = header.key.and_then(|key| key.first_forged(&signatures));
+        let forged =
+            header.key.filter(|_| rigour == Rigour::Full).and_then(|key| key.first_forged(&signatures));
         if let Some(index) = forged {
             (_, _, state, sealed) = signed[index];
             items.truncate((state.lines - before.lines) as usize);
         }
-        Self { header, text, items, before, after: state, sealed, forged: forged.is_some() }
+        Self { header, text, items, landmarks, before, after: state, sealed, forged: forged.is_some() }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Compares ledgers with their traces.
 //!
-//! A trace may lack lines, since it rotates and its writes may fail. What it has of a run must be in the
-//! ledger, in order.
+//! A trace may lack lines, since it rotates and its writes may fail, and may repeat lines, since log shippers
+//! deliver at least once. What else it has of a run must be in the ledger, in order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Take};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -28,19 +29,22 @@ const RUNS_MAX: usize = 50_000;
 struct Lines {
     reader: Take<BufReader<File>>,
     buffer: Vec<u8>,
+    /// Where the current line starts, and where the last one ends.
+    span: Range<u64>,
 }
 
 impl Lines {
     fn new(mut file: File, range: Range<u64>) -> io::Result<Self> {
         file.seek(SeekFrom::Start(range.start))?;
         let reader = BufReader::with_capacity(64 << 10, file).take(range.end - range.start);
-        Ok(Self { reader, buffer: Vec::new() })
+        Ok(Self { reader, buffer: Vec::new(), span: range })
     }
 
     /// Moves on, and says whether there was another line. One too long for an event reads as empty.
     fn advance(&mut self) -> io::Result<bool> {
         let most = LINE_BYTES_MAX + 8;
         self.buffer.clear();
+        self.span.start = self.span.end - self.reader.limit();
         let read = self.reader.by_ref().take(most as u64).read_until(b'\n', &mut self.buffer)?;
         if read == most && !self.buffer.ends_with(b"\n") {
             self.buffer.clear();
@@ -51,6 +55,35 @@ impl Lines {
 
     fn current(&self) -> &[u8] {
         self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer).trim_ascii()
+    }
+}
+
+/// The lines before the current one. They are read again only if some line is not the one expected.
+struct Earlier {
+    /// How far `seen` reaches.
+    end: u64,
+    /// Keyed hashes of the lines' JSON values, since a second delivery may be spelled otherwise.
+    seen: HashSet<u64>,
+    key: RandomState,
+}
+
+impl Earlier {
+    /// Whether `value`, the current one of `lines`, has come before.
+    fn hold(&mut self, lines: &Lines, value: &Value) -> io::Result<bool> {
+        let fingerprint = self.key.hash_one(value);
+        if !self.seen.contains(&fingerprint) {
+            // A clone shares its position.
+            let mut file = lines.reader.get_ref().get_ref();
+            let position = file.stream_position()?;
+            let mut earlier = Lines::new(file.try_clone()?, self.end..lines.span.start)?;
+            while earlier.advance()? {
+                let value = serde_json::from_slice::<Value>(earlier.current());
+                self.seen.extend(value.map(|value| self.key.hash_one(value)));
+            }
+            file.seek(SeekFrom::Start(position))?;
+            self.end = lines.span.start;
+        }
+        Ok(self.seen.contains(&fingerprint))
     }
 }
 
@@ -161,6 +194,7 @@ pub(super) struct Comparison<'a> {
     pub trace: &'a TraceFile,
     run: RunId,
     lines: Lines,
+    earlier: Earlier,
     next: Next,
     /// The first event of the ledger that the trace lacks, since the two last agreed.
     parted_at: Option<Parting>,
@@ -175,6 +209,7 @@ impl<'a> Comparison<'a> {
         Self {
             trace,
             run,
+            earlier: Earlier { end: lines.span.start, seen: HashSet::new(), key: RandomState::new() },
             lines,
             next: Next::Unread,
             parted_at: None,
@@ -190,19 +225,37 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Reads up to the next line of this run. Returns true, with that line used up, if it is exactly `expected`.
-    fn look(&mut self, expected: Option<&str>) -> io::Result<bool> {
+    /// Reads up to the next new line of this run. Returns true if it is `expected`, however it is spelled.
+    fn look(&mut self, expected: Option<&EventRef<'_>>) -> io::Result<bool> {
+        let is_expected = |value: &Value| {
+            expected.is_some_and(|event| {
+                value["ts"].as_str().unwrap_or("") == event.ts
+                    && serde_json::from_str::<Value>(event.json).is_ok_and(|ours| ours == *value)
+            })
+        };
+        if let Next::Event(value) = &self.next {
+            return Ok(is_expected(value));
+        }
         while matches!(self.next, Next::Unread) {
             if !self.lines.advance()? {
                 self.next = Next::End;
-            } else if Some(self.lines.current()) == expected.map(str::as_bytes) {
+            } else if Some(self.lines.current()) == expected.map(|event| event.json.as_bytes()) {
                 return Ok(true);
             } else if let Ok(value) = serde_json::from_slice::<Value>(self.lines.current())
                 && value["run"] == self.run.as_str()
             {
-                self.next = match value["type"] == CHECKPOINT_COPY {
-                    true => Copy::deserialize(&value["fields"]).map_or(Next::Unread, Next::Copy),
-                    false => Next::Event(value),
+                if is_expected(&value) {
+                    return Ok(true);
+                }
+                let copy = (value["type"] == CHECKPOINT_COPY).then(|| Copy::deserialize(&value["fields"]));
+                self.next = match copy {
+                    Some(Ok(copy)) if self.agreed.is_none_or(|agreed| copy.cp > agreed.cp) => {
+                        Next::Copy(copy)
+                    }
+                    Some(Err(_)) => Next::Unread,
+                    _ if self.earlier.hold(&self.lines, &value)? => Next::Unread,
+                    Some(Ok(copy)) => Next::Copy(copy),
+                    None => Next::Event(value),
                 };
             }
         }
@@ -226,13 +279,7 @@ impl<'a> Comparison<'a> {
             }
             Checked::Entry(entry) => {
                 let Some(event) = entry.event() else { return Ok(None) };
-                let respelled = |value: &Value| {
-                    value["ts"].as_str().unwrap_or("") == event.ts
-                        && serde_json::from_str::<Value>(event.json).is_ok_and(|ours| ours == *value)
-                };
-                if self.look(Some(event.json))?
-                    || matches!(&self.next, Next::Event(value) if respelled(value))
-                {
+                if self.look(Some(&event))? {
                     (self.next, self.parted_at) = (Next::Unread, None);
                 } else {
                     self.parted_at.get_or_insert(Parting { line: at, n: entry.n });

@@ -5,11 +5,17 @@
 
 mod batch;
 mod compare;
+pub(crate) mod contents;
 mod diagnose;
 mod follow;
+mod outline;
+mod outside;
 mod pass;
+mod prove;
 mod report;
 pub(crate) mod scan;
+mod seals;
+mod shelf;
 pub(crate) mod source;
 mod state;
 mod trust;
@@ -21,15 +27,21 @@ use std::path::{Path, PathBuf};
 
 pub use self::batch::{Batch, Body, Entry};
 pub use self::follow::{FollowError, Follower, Progress, Start};
+pub use self::outline::{Outlined, outline};
+pub use self::outside::Outside;
 use self::pass::{After, Pass};
-pub use self::report::{GapAt, LISTED_MAX, Live, LostAt, Problem, Report, Segments, Torn, Verdict};
+pub use self::prove::{ProveError, Subject, prove};
+pub use self::report::{
+    Compared, GapAt, LISTED_MAX, Live, LostAt, Problem, Report, Sealed, Segments, Torn, Verdict,
+};
+pub use self::shelf::{Label, Shelved, is_original, shelf};
 use self::source::Source;
 pub use crate::book::Removal;
 pub use crate::event::{EventRef, Gap, GapCause};
 use crate::folder::Folder;
 use crate::folder::os::{self, OsFolder};
 use crate::keyring::{KeyError, Keyring};
-use crate::{Hash, PublicKey, Timestamp, layout};
+use crate::{Hash, KeyLine, PublicKey, Timestamp, layout};
 
 /// Why nothing can be said either way.
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +84,9 @@ pub struct ReadOptions {
     pub trusted: Vec<PublicKey>,
     /// If not empty, one of these keys is demanded, and `trusted` is not used.
     pub keys: Vec<PublicKey>,
+    /// If not empty, a book must be sealed by the chain from one of these first sealing keys.
+    pub sealing_keys: Vec<PublicKey>,
+    pub outside: Outside,
     /// The last hash, as it was kept elsewhere.
     pub head: Option<Hash>,
     /// Traces to compare, which may vouch.
@@ -80,9 +95,11 @@ pub struct ReadOptions {
     pub default_trace: bool,
     /// The chain alone is enough: the report does not ask for something to vouch.
     pub unsigned: bool,
-    /// Of a book's segments with no event or gap in this range, only the openings are checked.
+    /// A book's segments with no event or gap in this range are passed by.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Segments to pass by in the same way, whatever their times.
+    pub skip: std::collections::HashSet<crate::RunId>,
     /// Why some keys that should be in `trusted` are not. The report repeats these.
     pub notes: Vec<String>,
 }
@@ -153,7 +170,10 @@ pub fn read_batches<T: Send>(
         return read_book(&OsFolder::for_reading(path), pass);
     }
     pass.open_traces(false)?;
-    pass.file(open_file(path)?, After::Nothing)?;
+    let source = open_file(path)?;
+    // Only a tree needs the opening beforehand, and a pipe can be read but once.
+    let head = if pass.audits() { head_of_file(path)? } else { None };
+    pass.file(source, head.as_ref(), After::Nothing)?;
     Ok(pass.finish())
 }
 
@@ -175,6 +195,26 @@ pub(crate) fn read_folder(
         ControlFlow::Continue(())
     };
     read_book(folder, Pass::new(folder.path(), options, &|_| (), &mut fold))
+}
+
+/// The machine key and first sealing key that a ledger or book says it has now. Nothing vouches for them.
+pub fn claimed_keys(path: &Path) -> Result<KeyLine, ReadError> {
+    let head = if path.is_dir() {
+        let folder = OsFolder::for_reading(path);
+        let last =
+            walk::names(&folder)?.pop().ok_or_else(|| ReadError::EmptyBook { path: path.to_owned() })?;
+        scan::head(&folder, &last)?
+    } else {
+        head_of_file(path)?
+    };
+    let head = head.ok_or_else(|| ReadError::NotALedger { path: path.to_owned() })?;
+    let sealing = head.opening.sealing.iter().map(|lineage| lineage.first.key).collect();
+    Ok(KeyLine { keys: head.header.key.into_iter().collect(), sealing })
+}
+
+fn head_of_file(path: &Path) -> Result<Option<scan::Head>, ReadError> {
+    let (dir, name) = os::split(path).map_err(ReadError::at(path))?;
+    scan::head(&OsFolder::for_reading(dir), name)
 }
 
 /// A segment's path still works once it is archived.

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use super::batch::{Batch, Body};
 use super::compare::{Comparison, TraceFile};
 use super::diagnose::Fault;
+use super::outside::Audit;
 use super::report::{GapAt, Live, LostAt, Torn, list};
-use super::scan::{self, Fold, Map, Outcome};
+use super::scan::{self, Fold, Head, Map, Outcome};
+use super::seals::Seals;
 use super::source::Source;
 use super::trust::Trust;
 use super::{ReadError, ReadOptions, Report, Verdict};
@@ -33,6 +35,10 @@ pub(super) struct Pass<'a, T> {
     pub report: Report,
     pub trust: Trust,
     pub traces: Vec<TraceFile>,
+    seals: Seals,
+    audit: Option<Audit<'a>>,
+    /// The sizes of the checkpoints that the audit has.
+    cuts: Vec<u64>,
     /// The file whose last hash is the one given, if it is not the last file.
     head_seen_in: Option<String>,
     vouching_traces: Vec<String>,
@@ -51,6 +57,9 @@ impl<'a, T: Send> Pass<'a, T> {
             report: Report { path: path.to_owned(), needs_no_voucher: options.unsigned, ..Report::default() },
             trust: Trust::new(if options.keys.is_empty() { &options.trusted } else { &options.keys }),
             traces: Vec::new(),
+            seals: Seals::default(),
+            audit: Audit::new(&options.outside),
+            cuts: options.outside.sizes(),
             head_seen_in: None,
             vouching_traces: Vec::new(),
             runs: Vec::new(),
@@ -98,25 +107,51 @@ impl<'a, T: Send> Pass<'a, T> {
         Ok(false)
     }
 
+    pub fn audits(&self) -> bool {
+        self.audit.is_some()
+    }
+
+    /// Says that the next file does not follow on from the last one read.
+    pub fn lose_track(&mut self) {
+        self.seals.lose_track();
+        self.audit.iter_mut().for_each(Audit::lose_track);
+    }
+
     /// Checks one file, and says whether it is intact.
-    pub fn file(&mut self, mut source: Source, after: After<'_>) -> Result<bool, ReadError> {
-        let Self { report, traces, fold, map, .. } = self;
+    pub fn file(
+        &mut self,
+        mut source: Source,
+        head: Option<&Head>,
+        after: After<'_>,
+    ) -> Result<bool, ReadError> {
+        let Self { report, traces, fold, map, seals, audit, cuts, .. } = self;
+        let (path, mut audit) = (source.path.clone(), audit.as_mut().zip(head));
+        let broken_tree = audit.as_mut().and_then(|(audit, head)| audit.open(&path, head));
+        let tree = audit.as_ref().and_then(|(_, head)| head.opening.tree.as_ref());
+        let map =
+            |batch: &Batch| (map(batch), tree.map(|tree| tree.subtrees(batch, cuts)).unwrap_or_default());
         let torn = if let After::Successor(join @ Join { ending: Ending::Torn, .. }) = after {
             Some(join)
         } else {
             None
         };
         let (mut comparisons, mut opening) = (None, None);
-        let outcome =
-            scan::segment(&mut source, torn.map(|join| join.good_bytes), *map, &mut |batch, mapped| {
-                let begin =
-                    || traces.iter().filter_map(|trace| trace.compare(batch.run()).transpose()).collect();
-                let comparisons: &mut Result<Vec<Comparison>, _> = comparisons.get_or_insert_with(begin);
-                comparisons.iter_mut().flatten().for_each(|comparison| comparison.feed(batch));
-                opening = opening.take().or_else(|| scan::opening_in(batch));
-                note_entries(report, batch);
-                fold(batch, mapped)
-            })?;
+        let outcome = scan::segment(&mut source, torn.map(|join| join.good_bytes), &map, &mut |batch,
+                                                                                               (
+            mapped,
+            subtrees,
+        )| {
+            let begin = || traces.iter().filter_map(|trace| trace.compare(batch.run()).transpose()).collect();
+            let comparisons: &mut Result<Vec<Comparison>, _> = comparisons.get_or_insert_with(begin);
+            comparisons.iter_mut().flatten().for_each(|comparison| comparison.feed(batch));
+            if opening.is_none() && batch.after.entries > 0 {
+                seals.open(&path, opening.insert(scan::opening_in(batch).unwrap_or_default()));
+            }
+            seals.feed(batch);
+            audit.iter_mut().for_each(|(audit, _)| audit.feed(&subtrees));
+            note_entries(report, batch);
+            fold(batch, mapped)
+        })?;
         report.stopped = outcome.stopped;
         let mut fault = match after {
             _ if outcome.stopped => None,
@@ -140,9 +175,19 @@ impl<'a, T: Send> Pass<'a, T> {
                 Err(mismatch) => fault = Some(mismatch),
             }
         }
+        let against = self.seals.close(&outcome.state).or(broken_tree).filter(|_| !outcome.stopped);
+        if !is_changed(&fault) {
+            fault = against.or(fault);
+        }
+        if is_changed(&fault) {
+            self.lose_track();
+        }
         if let Some(header) = outcome.header {
             self.trust.see(&source.path, header.key, &opening.unwrap_or_default().handovers);
-            if !self.options.keys.is_empty() || self.options.head.is_some() {
+            if !self.options.keys.is_empty()
+                || !self.options.sealing_keys.is_empty()
+                || self.options.head.is_some()
+            {
                 self.runs.push((header.run, header.key));
             }
             // A signature that fails or was removed speaks against all that it should cover.
@@ -208,7 +253,13 @@ impl<'a, T: Send> Pass<'a, T> {
         if unchanged && !options.traces.is_empty() && self.vouching_traces.is_empty() {
             report.notes.push("no trace given holds the last checkpoint, so none vouches".to_owned());
         }
+        if !self.seals.conclude(&options.sealing_keys, &mut report) {
+            report.doubted = self.runs.iter().map(|&(run, _)| Position { run, n: 1 }).collect();
+        }
         report.vouched_by.extend(self.vouching_traces);
+        if let Some(audit) = self.audit {
+            audit.conclude(&[&options.keys[..], &options.trusted].concat(), &mut report);
+        }
         let intact = report.verdict == Verdict::Intact;
         if !intact {
             report.vouched_by.clear();
@@ -225,8 +276,8 @@ fn note_entries(report: &mut Report, batch: &Batch) {
     struct Start {
         unseen: Vec<String>,
     }
-    for entry in batch.entries() {
-        report.entries += 1;
+    report.entries += batch.after.entries - batch.before.entries;
+    for (_, entry) in batch.landmarks() {
         match entry.body {
             Body::Lost(count) => {
                 report.lost = report.lost.saturating_add(count);

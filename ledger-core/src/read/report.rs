@@ -97,6 +97,32 @@ pub struct Live {
     pub unsigned_bytes: u64,
 }
 
+/// The time over which a book's sealing keys were followed without a break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Sealed {
+    /// When the first of these keys came into use. Nothing dated earlier is shown to be that old.
+    pub from: Timestamp,
+    /// The time of the last seal, and how many entries follow it.
+    pub through: Timestamp,
+    pub unsealed_entries: u64,
+}
+
+/// How the checkpoints kept elsewhere fared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Compared {
+    pub matched: u64,
+    /// The size of the largest that matched.
+    pub through: u64,
+    /// How many lie in segments that were removed or passed by, and how many past the end of a copy.
+    pub removed: u64,
+    pub ahead: u64,
+    /// The names of those that show a change.
+    pub contradicted: Vec<String>,
+    /// The places in [`super::Outside::listed`] of the heads that the book does not have, smallest first.
+    #[serde(skip)]
+    pub unlisted: Vec<usize>,
+}
+
 /// The segments of a book that are there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Segments {
@@ -107,7 +133,7 @@ pub struct Segments {
     pub last_began: Option<Timestamp>,
     /// How many were read whole and found intact.
     pub intact: u64,
-    /// How many lie outside the time asked for, so that only their openings were checked.
+    /// How many lie outside the time asked for, and were not read.
     pub skipped: u64,
     /// They were copied off from a book that has earlier ones.
     pub excerpt: bool,
@@ -136,7 +162,7 @@ pub struct Report {
     pub removed: Option<Removal>,
     /// What the recorder said that it could not see.
     pub unseen: Vec<String>,
-    /// `key KEY`, `head` or `trace FILE`. Empty unless the verdict is intact.
+    /// `key KEY`, `head`, `trace FILE` or `sink NAME`. Empty unless the verdict is intact.
     pub vouched_by: Vec<String>,
     /// The key of the last header read, trusted or not.
     pub key: Option<PublicKey>,
@@ -145,6 +171,8 @@ pub struct Report {
     pub live: Option<Live>,
     /// `None` for a single ledger.
     pub segments: Option<Segments>,
+    pub sealed: Option<Sealed>,
+    pub outside: Option<Compared>,
     /// What else a reader should know.
     pub notes: Vec<String>,
     /// The caller ended the pass early, so the verdict covers only what was read.
@@ -163,6 +191,13 @@ impl Report {
         } else {
             list(&mut self.problems, Problem::new(file, fault));
         }
+    }
+
+    /// Adds evidence of a change that the caller found.
+    pub fn add_change(&mut self, file: &Path, what: impl Into<String>) {
+        self.add(file, Fault::changed(None, what));
+        self.vouched_by.clear();
+        self.complete = false;
     }
 
     fn unvouched(&self) -> bool {

@@ -9,9 +9,9 @@ use std::thread;
 use super::batch::{Batch, into_text};
 use super::diagnose::{self, Fault, NoHeader};
 use super::source::Source;
-use super::state::State;
+use super::state::{Rigour, State};
 use super::{ReadError, Verdict};
-use crate::book::Opening;
+use crate::book::{Ending, Opening};
 use crate::event::RUN_START;
 use crate::folder::Folder;
 use crate::line::{Header, LINE_BYTES_MAX};
@@ -78,6 +78,26 @@ pub(crate) fn segment<T: Send>(
     map: Map<'_, T>,
     fold: Fold<'_, T>,
 ) -> Result<Outcome, ReadError> {
+    pass(source, limit, Rigour::Full, map, fold)
+}
+
+/// Like [`segment`], but at a [glance](Rigour::Glance).
+pub(super) fn glance<T: Send>(
+    source: &mut Source,
+    limit: Option<u64>,
+    map: Map<'_, T>,
+    fold: Fold<'_, T>,
+) -> Result<Outcome, ReadError> {
+    pass(source, limit, Rigour::Glance, map, fold)
+}
+
+fn pass<T: Send>(
+    source: &mut Source,
+    limit: Option<u64>,
+    rigour: Rigour,
+    map: Map<'_, T>,
+    fold: Fold<'_, T>,
+) -> Result<Outcome, ReadError> {
     let limit = limit.or(source.size).unwrap_or(u64::MAX);
     let mut first = Vec::new();
     let header = match header(source, &mut first, limit)? {
@@ -87,7 +107,7 @@ pub(crate) fn segment<T: Send>(
     let mut outcome =
         Outcome { header: Some(header), state: State::after_header(&header), ..Outcome::default() };
     let check = |before, chunk| {
-        let batch = Batch::check(header, before, chunk);
+        let batch = Batch::read(header, before, chunk, rigour);
         let mapped = map(&batch);
         (batch, mapped)
     };
@@ -174,6 +194,13 @@ pub(super) fn explain(
 pub(crate) struct Head {
     pub header: Header,
     pub opening: Opening,
+}
+
+impl Head {
+    /// How much of the segment before this one counts, unless all does.
+    pub fn good_bytes_before(&self) -> Option<u64> {
+        self.opening.previous.as_ref().filter(|join| join.ending != Ending::Clean).map(|join| join.good_bytes)
+    }
 }
 
 /// `None` if the segment's first lines do not check out.

@@ -4,6 +4,14 @@ use crate::Hash;
 use crate::chain::Seal;
 use crate::line::{Header, Line};
 
+/// How closely lines are checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rigour {
+    Full,
+    /// Without the events' links and JSON, or signatures: for a caller who checks the tree instead.
+    Glance,
+}
+
 /// Where a ledger stands after some line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct State {
@@ -36,13 +44,19 @@ impl State {
 
     /// Whether `line` is the next link. Signatures and the events' JSON are checked apart.
     pub fn accepts(&self, line: &Line<'_>) -> bool {
+        self.admits(line, Rigour::Full)
+    }
+
+    pub(super) fn admits(&self, line: &Line<'_>, rigour: Rigour) -> bool {
         let next = self.entries.wrapping_add(1);
         match *line {
             Line::Signature { cp, .. } => {
                 self.signature_due && self.seal.is_some_and(|seal| cp == (!seal.end).then_some(seal.cp))
             }
             _ if self.signature_due || self.has_end_line() => false,
-            Line::Event { n, json, h } => n == next && h == self.head.then_event(n, json.as_bytes()),
+            Line::Event { n, json, h } => {
+                n == next && (rigour == Rigour::Glance || h == self.head.then_event(n, json.as_bytes()))
+            }
             Line::Lost { n, count, h } => n == next && h == self.head.then_lost(n, count),
             Line::Seal(Seal { end: false, cp, n, h }) => {
                 (cp, n) == (self.checkpoints.wrapping_add(1), self.entries)

@@ -8,8 +8,8 @@ use super::pass::{After, Pass};
 use super::report::{Segments, segment_range};
 use super::scan::{self, Head};
 use super::source::Source;
-use super::{ReadError, ReadOptions, Verdict, unless_gone};
-use crate::book::{self, Ending, Join, LEASE, Named, Place, Removal};
+use super::{ReadError, ReadOptions, Verdict, contents, unless_gone};
+use crate::book::{self, Ending, Join, LEASE, Named, Place, Removal, Row};
 use crate::folder::Folder;
 use crate::key::Handover;
 
@@ -20,12 +20,14 @@ const TRIES_MAX: usize = 100;
 struct Found<'a> {
     name: &'a str,
     head: Option<Head>,
+    /// Whether the table of contents shows that it is to be passed by.
+    outside: bool,
 }
 
 impl<'a> Found<'a> {
     /// `None` if it has been removed since it was listed.
     fn read(folder: &dyn Folder, name: &'a str) -> Result<Option<Self>, ReadError> {
-        unless_gone(scan::head(folder, name)).map(|head| head.map(|head| Self { name, head }))
+        unless_gone(scan::head(folder, name)).map(|head| head.map(|head| Self { name, head, outside: false }))
     }
 
     fn place(&self) -> Option<&Place> {
@@ -78,12 +80,12 @@ fn is_at(place: &Place, folder: &dyn Folder) -> bool {
     folder.path().canonicalize().is_ok_and(|path| path.to_string_lossy() == place.path)
 }
 
-fn is_outside(join: &Join, options: &ReadOptions) -> bool {
-    join.ending != Ending::Changed
-        && join.span.is_some_and(|span| {
-            options.since.is_some_and(|since| span.to < since)
-                || options.until.is_some_and(|until| span.from > until)
-        })
+fn is_outside(row: &Row, options: &ReadOptions) -> bool {
+    row.span.is_some_and(|span| {
+        options.skip.contains(&row.run)
+            || options.since.is_some_and(|since| span.to < since)
+            || options.until.is_some_and(|until| span.from > until)
+    })
 }
 
 #[derive(Default)]
@@ -113,10 +115,10 @@ pub(super) fn book<T: Send>(folder: &dyn Folder, pass: &mut Pass<'_, T>) -> Resu
 }
 
 impl Walk {
-    fn segments<T: Send>(
+    fn segments<'n, T: Send>(
         &mut self,
         folder: &dyn Folder,
-        names: &[String],
+        names: &'n [String],
         last: Source,
         book: Option<&Place>,
         pass: &mut Pass<'_, T>,
@@ -124,7 +126,21 @@ impl Walk {
         let belongs = |found: &Found| {
             found.head.is_none() || found.place().map(|place| place.id) == book.map(|book| book.id)
         };
-        let mut found = names.iter().map(|name| Found::read(folder, name)).peekable();
+        let passes_by = pass.options.since.or(pass.options.until).is_some() || !pass.options.skip.is_empty();
+        let rows = if passes_by { contents::rows(folder, names) } else { Vec::new() };
+        let options = pass.options;
+        let is_listed_outside = |index: usize| {
+            rows.get(index).and_then(Option::as_ref).is_some_and(|row| is_outside(row, options))
+        };
+        let find = |(index, name): (usize, &'n String)| {
+            // A segment that is read needs its successor's opening.
+            if is_listed_outside(index) && index.checked_sub(1).is_none_or(is_listed_outside) {
+                return Ok(Some(Found { name, head: None, outside: true }));
+            }
+            let outside = is_listed_outside(index);
+            Found::read(folder, name).map(|found| found.map(|found| Found { outside, ..found }))
+        };
+        let mut found = names.iter().enumerate().map(find).peekable();
         let mut last = Some(last);
         while let Some(current) = found.next().transpose()?.filter(|_| !pass.report.stopped) {
             let Some(current) = current else {
@@ -156,14 +172,20 @@ impl Walk {
             let after =
                 join.map_or(if next.is_none() { After::Nothing } else { After::Unknown }, After::Successor);
 
+            if number - 1 > self.segments.last {
+                pass.lose_track();
+            }
+            let row = current.place().zip(join).map(|(place, join)| Row::new(place, join));
             match (join, &current.head) {
                 (Some(join), Some(head)) if join.run != head.header.run => {
                     let what =
                         format!("it was put in the place of {}, which the next segment follows", join.run);
                     pass.report.add(&path, Fault::changed(None, what));
                 }
-                (Some(join), Some(head)) if is_outside(join, pass.options) => {
-                    pass.trust.see(&path, head.header.key, &head.opening.handovers);
+                (_, head) if current.outside || row.is_some_and(|row| is_outside(&row, options)) => {
+                    head.iter()
+                        .for_each(|head| pass.trust.see(&path, head.header.key, &head.opening.handovers));
+                    pass.lose_track();
                     self.segments.skipped += 1;
                 }
                 _ => {
@@ -174,7 +196,7 @@ impl Walk {
                         self.outrun = true;
                         continue;
                     };
-                    self.read(source, after, current.head.is_some(), pass)?;
+                    self.read(source, after, current.head.as_ref(), pass)?;
                 }
             }
             self.passed(current, number, &path, pass);
@@ -186,17 +208,18 @@ impl Walk {
         &mut self,
         source: Source,
         after: After<'_>,
-        has_head: bool,
+        head: Option<&Head>,
         pass: &mut Pass<'_, T>,
     ) -> Result<(), ReadError> {
         let path = source.path.clone();
-        match pass.file(source, after) {
-            Ok(true) if has_head => self.segments.intact += 1,
+        match pass.file(source, head, after) {
+            Ok(true) if head.is_some() => self.segments.intact += 1,
             Ok(true) => pass
                 .report
                 .add(&path, Fault::changed(None, "its opening, which every segment has, is cut off")),
             Ok(false) => {}
             Err(ReadError::NotALedger { .. }) => {
+                pass.lose_track();
                 pass.report.add(&path, Fault::changed(1, "it is no longer a ledger"))
             }
             Err(error) => return Err(error),

@@ -6,11 +6,13 @@
 
 mod error;
 mod lease;
+mod notary;
 mod options;
 mod output;
 mod previous;
 mod sealer;
 mod segment;
+mod sharing;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod trace;
@@ -31,16 +33,18 @@ use self::output::lock;
 pub use self::output::{SyncJob, Synced};
 pub use self::previous::Previous;
 pub use self::sealer::Receipt;
+use self::sealer::{Closing, Standing};
 use self::segment::{Plan, Segment};
 use self::trace::TraceWriter;
 pub use self::upkeep::UpkeepJob;
 pub use crate::book::Ending;
-use crate::book::{Join, Opening, Place, SEGMENT_SUFFIX, segment_name};
+use crate::book::{Join, Opening, Place, Row, SEGMENT_SUFFIX, segment_name};
 pub use crate::event::{Event, Gap, GapCause, Totals};
 pub use crate::folder::Access;
 use crate::folder::Folder;
 use crate::folder::os::{self, OsFolder};
 use crate::key::SigningKey;
+use crate::sealing::SealingKey;
 use crate::{Hash, Position, RunId, Timestamp, layout};
 
 /// The name of a file that is not yet whole. Readers pass it by, and the next writer removes it.
@@ -58,6 +62,7 @@ pub struct Ended {
     pub path: PathBuf,
     /// The last hash.
     pub head: Hash,
+    pub totals: Totals,
 }
 
 pub struct LedgerStore {
@@ -111,7 +116,41 @@ impl Site {
     }
 
     fn create(&self, plan: Plan) -> Result<Segment, StoreError> {
-        Segment::create(&*self.folder, &self.options, self.trace.as_ref(), plan)
+        Segment::create(self, plan)
+    }
+
+    fn warn(&self, warning: String) {
+        lock(&self.warnings).push(warning);
+    }
+
+    /// The sealing key for a new segment: the one in use, or else the durable first of a new chain.
+    fn sealing_key(
+        &self,
+        in_use: Option<Arc<SealingKey>>,
+        earlier: &Opening,
+    ) -> Result<Arc<SealingKey>, StoreError> {
+        if let Some(key) = in_use {
+            return Ok(key);
+        }
+        let (key, book) = (SealingKey::generate(Timestamp::now()), self.folder.path());
+        notary::keep_only(&*self.folder, &key).map_err(StoreError::at(book))?;
+        if earlier.sealing.is_some() {
+            self.warn(format!(
+                "the sealing key of {} is lost, so the line kept for it vouches no longer; \
+                 find out why, then keep the new line that `vpnw key` prints",
+                book.display()
+            ));
+        }
+        Ok(Arc::new(key))
+    }
+
+    /// Lets `vpnw key` know of a book, wherever it lies.
+    fn note_sealing_key(&self, Opening { book, sealing, .. }: &Opening) {
+        if let (Keys::Ring(keyring), Some(place), Some(lineage)) = (&self.options.keys, book, sealing)
+            && let Err(error) = keyring.note_sealing_key(&place.path, lineage.first.key)
+        {
+            self.warn(format!("{error}; name this book to `vpnw key`"));
+        }
     }
 
     /// Plans segment `number`. `earlier` is the opening of one before it.
@@ -122,6 +161,7 @@ impl Site {
         previous: Option<Join>,
         next_conn: u64,
         key: Option<SigningKey>,
+        mut standing: Standing,
     ) -> Result<Plan, StoreError> {
         let (folder, run, now) = (&*self.folder, RunId::random(), Timestamp::now());
         // The previous segment's name must be durable before a later one can be.
@@ -131,9 +171,13 @@ impl Site {
                 .map_err(StoreError::at(folder.path()))?;
         let id = earlier.book.as_ref().map_or(run, |place| place.id);
         let path = folder.path().canonicalize().unwrap_or_default().to_string_lossy().into_owned();
-        let book = Some(Place { id, path, segment: number, next_conn });
-        let opening = Opening { book, previous, removed, handovers: Vec::new() };
-        Ok(Plan { name: segment_name(number, now, &run), run, key, opening, gap: None })
+        let row = earlier.book.as_ref().zip(previous.as_ref()).map(|(place, join)| Row::new(place, join));
+        let contents = row.map(|row| row.digest()).unwrap_or_default();
+        let book = Some(Place { id, path, segment: number, next_conn, contents });
+        let opening = Opening { book, previous, removed, ..Opening::default() };
+        standing.sealing =
+            key.as_ref().map(|_| self.sealing_key(standing.sealing.take(), earlier)).transpose()?;
+        Ok(Plan { name: segment_name(number, now, &run), run, key, opening, gap: None, standing })
     }
 
     fn discard_trace(&self) {
@@ -152,7 +196,8 @@ impl LedgerStore {
         let key = options.keys.load()?;
         let folder = Arc::new(OsFolder { path: dir.to_owned(), access: options.access });
         let site = Site::new(folder, path, options, None)?;
-        let plan = Plan { name: name.to_owned(), run, key, opening: Opening::default(), gap: None };
+        let (opening, standing) = Default::default();
+        let plan = Plan { name: name.to_owned(), run, key, opening, gap: None, standing };
         let segment = site.create(plan).inspect_err(|_| site.discard_trace())?;
         let mut store = Self { segment, site, next_conn: 1, failed: false };
         match store.publish() {
@@ -172,8 +217,12 @@ impl LedgerStore {
         let key = options.keys.load()?;
         os::make_dir(dir, options.access).map_err(StoreError::at(dir))?;
         let lease = Lease::take(dir)?;
+        let shared = sharing::share(dir, options.access);
         let folder = Arc::new(OsFolder { path: dir.to_owned(), access: options.access });
         let (store, previous) = Self::open_in(folder, options, limits, key)?;
+        if let Err(error) = shared {
+            store.site.warn(format!("cannot open all of {} to its group: {error}; use chgrp", dir.display()));
+        }
         *lock(&store.site.lease) = Some(lease);
         Ok((store, previous))
     }
@@ -188,10 +237,15 @@ impl LedgerStore {
         let site = Site::new(folder.clone(), folder.path(), options, Some(limits))?;
         let next_conn = found.as_ref().map_or(1, |found| found.next_conn);
         let plan = match &found {
-            Some(found) => {
-                site.plan(found.number + 1, &found.opening, Some(found.join.clone()), next_conn, key)
-            }
-            None => site.plan(1, &Opening::default(), None, next_conn, key),
+            Some(found) => site.plan(
+                found.number + 1,
+                &found.opening,
+                Some(found.join.clone()),
+                next_conn,
+                key,
+                found.standing.clone(),
+            ),
+            None => site.plan(1, &Opening::default(), None, next_conn, key, Standing::default()),
         };
         let segment = plan.and_then(|plan| site.create(plan)).inspect_err(|_| site.discard_trace())?;
         let mut store = Self { segment, site, next_conn, failed: false };
@@ -242,7 +296,8 @@ impl LedgerStore {
         self.next_conn - 1
     }
 
-    /// Seals a checkpoint if entries have lacked one for a second, counted from the first call that saw them.
+    /// Seals a checkpoint if entries have lacked one for a second, counted from the first call that saw them,
+    /// and a book's hand-over to its next sealing key each minute. The sync that follows does the rest.
     /// Returns when to call again.
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         if self.failed { None } else { self.segment.sealer.tick(now) }
@@ -301,7 +356,7 @@ impl LedgerStore {
     /// Ends the segment and starts the next. After a failure, [`Self::recover`] carries on.
     pub fn rotate(&mut self) -> Result<(), StoreError> {
         self.segment_number()?;
-        self.attempt(|segment| segment.end(None))?;
+        self.attempt(|segment| segment.end(None, Closing::Seal))?;
         self.next_segment(None)
     }
 
@@ -325,11 +380,14 @@ impl LedgerStore {
             join.bytes = size.ok().flatten().unwrap_or(self.segment.sealer.bytes());
         }
         let key = self.site.options.keys.load().unwrap_or_else(|error| {
-            lock(&self.site.warnings).push(format!("{error}; still signing with the key in use"));
+            self.site.warn(format!("{error}; still signing with the key in use"));
             self.segment.sealer.key.clone()
         });
-        let plan = self.site.plan(number, &self.segment.opening, Some(join), self.next_conn, key)?;
-        let next = self.site.create(Plan { gap, ..plan })?;
+        let standing = self.segment.output.standing();
+        let plan =
+            self.site.plan(number, &self.segment.opening, Some(join), self.next_conn, key, standing)?;
+        let mut next = self.site.create(Plan { gap, ..plan })?;
+        next.sealer.key_due = next.sealer.key_due.min(self.segment.sealer.key_due);
         // A torn segment stays live until its successor has a name, so no reader takes it for a crash.
         std::mem::replace(&mut self.segment, next).output.close();
         self.publish()?;
@@ -368,8 +426,9 @@ impl LedgerStore {
 
     /// Seals `run.end`, the last checkpoint and the end line, and makes them durable.
     pub fn end(mut self, code: Option<i32>) -> Result<Ended, StoreError> {
-        let head = self.attempt(|segment| segment.end(code))?;
-        Ok(Ended { path: self.path().to_owned(), head })
+        let closing = if self.site.limits.is_some() { Closing::HandOver } else { Closing::TreeHead };
+        let head = self.attempt(|segment| segment.end(code, closing))?;
+        Ok(Ended { path: self.path().to_owned(), head, totals: *self.totals() })
     }
 
     /// Removes a single ledger whose run never began, with its trace. A book's segment is ended instead.
@@ -382,7 +441,9 @@ impl LedgerStore {
     }
 
     fn publish(&mut self) -> Result<(), StoreError> {
-        self.segment.publish(&*self.site.folder, self.site.trace.as_ref())
+        self.segment.publish(&*self.site.folder, self.site.trace.as_ref())?;
+        self.site.note_sealing_key(&self.segment.opening);
+        Ok(())
     }
 
     fn segment_number(&self) -> Result<u64, StoreError> {

@@ -44,7 +44,7 @@ pub enum Trace {
 #[derive(Clone)]
 pub struct Options {
     pub keys: Keys,
-    /// The fields of `run.start`. The store keeps `book`, `previous`, `removed` and `handovers` for itself.
+    /// The fields of `run.start`. The store adds its own, such as `book` and `tree`, which replace any of their names.
     pub start: Map<String, Value>,
     pub trace: Trace,
     pub access: Access,

@@ -1,11 +1,13 @@
 //! Takes sealed lines to one file, in the order append, `fdatasync`, publish. Any thread may do the work.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::StoreError;
-use super::sealer::{Batch, Mark};
+use super::notary::Notary;
+use super::sealer::{Attest, Batch, Mark, Standing};
 use super::trace::TraceWriter;
 use crate::folder::WriteFile;
 use crate::{Position, RunId};
@@ -23,6 +25,7 @@ pub(super) struct Output {
     run: RunId,
     file: Box<dyn WriteFile>,
     trace: Option<Arc<Mutex<TraceWriter>>>,
+    notary: Option<Mutex<Notary>>,
     /// Held for a whole sync, and taken first. True once no sync may be tried again.
     syncing: Mutex<bool>,
     /// Held while writing, and taken second. True once no write may be tried again.
@@ -38,6 +41,8 @@ struct Queues {
     spares: Vec<Batch>,
     written_bytes: u64,
     durable: Mark,
+    /// As of `durable`.
+    standing: Standing,
 }
 
 impl Output {
@@ -47,15 +52,30 @@ impl Output {
         run: RunId,
         file: Box<dyn WriteFile>,
         trace: Option<Arc<Mutex<TraceWriter>>>,
+        notary: Option<Notary>,
         durable: Mark,
+        standing: Standing,
     ) -> Self {
         file.announce(durable.bytes);
-        let queues = Mutex::new(Queues { written_bytes: durable.bytes, durable, ..Queues::default() });
-        Self { path, run, file, trace, syncing: Mutex::new(false), writing: Mutex::new(false), queues }
+        let queues =
+            Mutex::new(Queues { written_bytes: durable.bytes, durable, standing, ..Queues::default() });
+        let (notary, syncing, writing) = (notary.map(Mutex::new), Mutex::new(false), Mutex::new(false));
+        Self { path, run, file, trace, notary, syncing, writing, queues }
     }
 
     pub fn durable(&self) -> Mark {
         lock(&self.queues).durable
+    }
+
+    pub fn standing(&self) -> Standing {
+        lock(&self.queues).standing.clone()
+    }
+
+    /// Has the notary sign for what is durable.
+    pub fn attest(&self, attest: Attest) {
+        if let Some(notary) = self.notary.as_ref().filter(|_| attest != Attest::No) {
+            lock(notary).attest(&self.standing(), attest == Attest::Last);
+        }
     }
 
     /// Queues the batch that `fill` gives in exchange for an empty one.
@@ -103,18 +123,21 @@ impl Output {
 
     fn publish(&self, bytes: u64) {
         let next = || lock(&self.queues).unsynced.pop_front_if(|batch| batch.mark.bytes <= bytes);
+        let mut attest = Attest::No;
         while let Some(mut batch) = next() {
             if let Some(trace) = &self.trace {
                 lock(trace).write(&batch.trace);
             }
             let mut queues = lock(&self.queues);
-            queues.durable = batch.mark;
+            (queues.durable, queues.standing) = (batch.mark, mem::take(&mut batch.standing));
+            attest = attest.max(mem::take(&mut batch.attest));
             if queues.spares.len() < SPARES_MAX && batch.ledger.capacity() <= SPARE_BYTES_MAX {
                 batch.ledger.clear();
                 batch.trace.clear();
                 queues.spares.push(batch);
             }
         }
+        self.attest(attest);
     }
 
     /// Waits for a sync under way and refuses all later work, so that the result is final.

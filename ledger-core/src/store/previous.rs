@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{StoreError, is_draft};
+use super::sealer::Standing;
+use super::{StoreError, is_draft, notary};
 use crate::book::{self, Ending, Join, Named, Opening, Span};
-use crate::event::{GAP, Gap, RUN_START};
+use crate::event::{GAP, Gap, KEY_HANDOVER, RUN_END, RUN_START};
 use crate::folder::Folder;
 use crate::read::source::Source;
-use crate::read::{Entry, ReadError, Verdict, scan, unless_gone};
+use crate::read::{Batch, Entry, ReadError, Verdict, scan, unless_gone};
+use crate::sealing::{Lineage, Succession, unseal};
+use crate::tree::TreeStart;
+use crate::tree::merkle::Subtree;
 use crate::{Hash, RunId, Timestamp};
 
 /// A damaged segment hides its highest `conn`. None holds this many flows.
@@ -43,7 +47,7 @@ impl Previous {
             **name < self.name && Named::parse(name).is_some_and(|named| named.run == join.run)
         };
         let Some(name) = names.iter().find(is_it) else { return Ok(None) };
-        let found = unless_gone(survey(folder, name, join.run, Some(join.good_bytes)))?;
+        let found = unless_gone(survey(folder, name, join.run, Some(join.good_bytes), None))?;
         Ok(found.map(|Survey { previous, head, .. }| Self {
             ending: if head == join.head { join.ending } else { Ending::Changed },
             ..previous
@@ -52,21 +56,26 @@ impl Previous {
 
     /// Streams its good entries.
     pub fn replay(&self, mut sink: impl FnMut(Entry<'_>)) -> Result<(), ReadError> {
-        each_entry(&*self.folder, &self.name, Some(self.good_bytes), &mut sink).map(drop)
+        each_entry(&*self.folder, &self.name, Some(self.good_bytes), None, &mut sink).map(drop)
     }
 }
 
+/// With a `start`, also gives what the entries add to the tree.
 fn each_entry(
     folder: &dyn Folder,
     name: &str,
     limit: Option<u64>,
+    start: Option<&TreeStart>,
     sink: &mut dyn FnMut(Entry<'_>),
-) -> Result<scan::Outcome, ReadError> {
+) -> Result<(scan::Outcome, Vec<Subtree>), ReadError> {
     let mut source = Source::open_segment(folder, name).map_err(ReadError::at(&folder.path().join(name)))?;
-    scan::segment(&mut source, limit, &|_| (), &mut |batch, ()| {
+    let (hash, mut subtrees) = (|batch: &Batch| start.map(|start| start.subtrees(batch, &[])), Vec::new());
+    let outcome = scan::segment(&mut source, limit, &hash, &mut |batch, hashed| {
         batch.entries().for_each(&mut *sink);
+        subtrees.extend(hashed.into_iter().flatten());
         ControlFlow::Continue(())
-    })
+    })?;
+    Ok((outcome, subtrees))
 }
 
 /// What one pass over a segment's good entries shows.
@@ -76,11 +85,20 @@ struct Survey {
     span: Option<Span>,
     /// The highest `conn`.
     conn: u64,
+    subtrees: Vec<Subtree>,
+    /// The last epoch that a sealing key handed over to, or 0.
+    epoch: u64,
 }
 
-fn survey(folder: &Arc<dyn Folder>, name: &str, run: RunId, limit: Option<u64>) -> Result<Survey, ReadError> {
-    let (mut start, mut last_event, mut span, mut conn) = (Map::new(), None, None, 0);
-    let scanned = each_entry(&**folder, name, limit, &mut |entry| {
+fn survey(
+    folder: &Arc<dyn Folder>,
+    name: &str,
+    run: RunId,
+    limit: Option<u64>,
+    tree: Option<&TreeStart>,
+) -> Result<Survey, ReadError> {
+    let (mut start, mut last_event, mut span, mut conn, mut epoch) = (Map::new(), None, None, 0, 0);
+    let scanned = each_entry(&**folder, name, limit, tree, &mut |entry| {
         let Some(event) = entry.event() else { return };
         conn = conn.max(event.conn.unwrap_or(0));
         last_event = event.time().or(last_event);
@@ -90,10 +108,15 @@ fn survey(folder: &Arc<dyn Folder>, name: &str, run: RunId, limit: Option<u64>) 
         }
         if (entry.n, event.kind) == (1, RUN_START) {
             start = serde_json::from_str(event.fields).unwrap_or_default();
+        } else if matches!(event.kind, KEY_HANDOVER | RUN_END)
+            && unseal(event.json).is_some()
+            && let Ok(Succession { next: Some(next) }) = serde_json::from_str(event.fields)
+        {
+            epoch = next.epoch;
         }
     });
-    let outcome = match scanned {
-        Err(ReadError::NotALedger { .. }) => scan::Outcome::default(),
+    let (outcome, subtrees) = match scanned {
+        Err(ReadError::NotALedger { .. }) => Default::default(),
         other => other?,
     };
     let ending = match outcome.fault.as_ref().map(|fault| fault.verdict) {
@@ -106,7 +129,7 @@ fn survey(folder: &Arc<dyn Folder>, name: &str, run: RunId, limit: Option<u64>) 
     let (entries, good_bytes) = (outcome.state.entries, outcome.state.bytes);
     let (folder, name) = (folder.clone(), name.to_owned());
     let previous = Previous { run, ending, start, last_event, entries, folder, name, good_bytes };
-    Ok(Survey { previous, head: outcome.state.head, span, conn })
+    Ok(Survey { previous, head: outcome.state.head, span, conn, subtrees, epoch })
 }
 
 /// What the next segment carries on from.
@@ -117,6 +140,7 @@ pub(super) struct Inheritance {
     pub next_conn: u64,
     /// The newest opening that can still be read.
     pub opening: Opening,
+    pub standing: Standing,
 }
 
 /// Clears away drafts, syncs the last segment and finds its last good position. `None` is a new book.
@@ -136,10 +160,17 @@ pub(super) fn inherit(folder: &Arc<dyn Folder>) -> Result<Option<Inheritance>, S
         Ok(()) => {}
     }
 
-    let Survey { previous, head, span, conn } = survey(folder, name, named.run, None)?;
+    let newest = names.iter().rev().find_map(|name| Some((name, scan::head(&**folder, name).ok()??.opening)));
+    let (opened, opening) = newest.unwrap_or((name, Opening::default()));
+    let start = opening.tree.as_ref().filter(|_| opened == name);
+    let Survey { previous, head, span, conn, subtrees, epoch } =
+        survey(folder, name, named.run, None, start)?;
     let Previous { run, ending, entries, good_bytes, .. } = previous;
-    let opening = names.iter().rev().find_map(|name| scan::head(&**folder, name).ok().flatten());
-    let opening = opening.map(|head| head.opening).unwrap_or_default();
+    let mut tree = opening.tree.as_ref().map(|start| start.before.clone()).unwrap_or_default();
+    subtrees.iter().for_each(|subtree| tree.graft(subtree));
+    let find_key =
+        |lineage: &Lineage| notary::find_key(&**folder, lineage.first, epoch.max(lineage.current().epoch));
+    let sealing = opening.sealing.as_ref().map(find_key).transpose()?.flatten().map(Arc::new);
     let (known_segment, known_conn) =
         opening.book.as_ref().map_or((0, 1), |place| (place.segment, place.next_conn));
     let hidden = named.number.saturating_sub(known_segment) + u64::from(ending == Ending::Changed);
@@ -154,5 +185,6 @@ pub(super) fn inherit(folder: &Arc<dyn Folder>) -> Result<Option<Inheritance>, S
         number: named.number,
         next_conn,
         opening,
+        standing: Standing { tree, sealing },
     }))
 }

@@ -1,6 +1,7 @@
 //! Turns entries into the lines of one ledger and of its trace, in memory.
 
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -8,10 +9,14 @@ use serde::Serialize;
 use super::StoreError;
 use crate::book::Span;
 use crate::chain::Seal;
-use crate::event::{CHECKPOINT_COPY, Event, GAP, Gap};
+use crate::event::{CHECKPOINT_COPY, Event, GAP, Gap, KEY_HANDOVER};
 use crate::key::{Signature, SigningKey};
 use crate::line::{HASH_SUFFIX_BYTES, Header, LINE_BYTES_MAX, Line, close_line, open_event};
+use crate::sealing::{KEY_LIFE, SealingKey, Succession};
 use crate::time::TimestampWriter;
+use crate::tree::leaf::{Salter, event_body, lost_body};
+use crate::tree::merkle::Tree;
+use crate::tree::{Checkpoint, TreeEnd};
 use crate::{Hash, RunId, Timestamp};
 
 /// The longest that an entry waits for a checkpoint.
@@ -35,12 +40,53 @@ pub(super) struct Mark {
     pub ended: bool,
 }
 
+/// What one segment passes on to the next, after some line.
+#[derive(Clone, Default)]
+pub(super) struct Standing {
+    pub tree: Tree,
+    /// Only a signed book has one.
+    pub sealing: Option<Arc<SealingKey>>,
+}
+
+/// Whether a batch, once durable, is the occasion for the [notary](super::notary).
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Attest {
+    #[default]
+    No,
+    Yes,
+    Last,
+}
+
 /// Whole lines for the ledger, and what the trace gets once they are durable.
 #[derive(Default)]
 pub(super) struct Batch {
     pub ledger: Vec<u8>,
     pub trace: Vec<u8>,
     pub mark: Mark,
+    pub standing: Standing,
+    pub attest: Attest,
+}
+
+/// An event's fields, followed by those that vouch for them.
+#[derive(Serialize)]
+struct Closed<F> {
+    #[serde(flatten)]
+    fields: F,
+    #[serde(flatten)]
+    succession: Succession,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<TreeEnd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sealed: Option<Signature>,
+}
+
+/// What a closed event does besides.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Closing {
+    Seal,
+    HandOver,
+    /// Holds the tree's head, for a single ledger.
+    TreeHead,
 }
 
 /// The fields of a checkpoint's copy.
@@ -65,24 +111,42 @@ pub(super) struct Sealer {
     checkpoints: u64,
     unsigned: u64,
     deadline: Option<Instant>,
+    salter: Salter,
+    /// The last entry that has a seal, and when the sealing key must hand over.
+    sealed_n: u64,
+    pub key_due: Instant,
+    /// The last entry that the notary has been asked to cover.
+    attested_n: u64,
     clock: TimestampWriter,
     message: Vec<u8>,
 }
 
 impl Sealer {
-    pub fn new(run: RunId, key: Option<SigningKey>, checkpoint_every: u64, traced: bool) -> Self {
+    pub fn new(
+        run: RunId,
+        key: Option<SigningKey>,
+        checkpoint_every: u64,
+        traced: bool,
+        standing: Standing,
+        seed: Hash,
+    ) -> Self {
         let mut ledger = Header { run, key: key.as_ref().map(SigningKey::public) }.to_string().into_bytes();
         let mark = Mark { head: Hash::of_header(&ledger), ..Mark::default() };
         ledger.push(b'\n');
+        let life_left = standing.sealing.as_ref().map_or(KEY_LIFE, |key| key.life_left(Timestamp::now()));
         Self {
             run,
             key,
             checkpoint_every,
             traced,
-            batch: Batch { ledger, trace: Vec::new(), mark },
+            batch: Batch { ledger, mark, standing, ..Batch::default() },
             checkpoints: 0,
             unsigned: 0,
             deadline: None,
+            salter: Salter::new(seed),
+            sealed_n: 0,
+            key_due: Instant::now() + life_left,
+            attested_n: 0,
             clock: TimestampWriter::default(),
             message: Vec::new(),
         }
@@ -100,12 +164,12 @@ impl Sealer {
     /// Hands over the lines sealed so far, and goes on in the empty `spare`.
     pub fn take(&mut self, mut spare: Batch) -> Batch {
         self.batch.mark.bytes = self.bytes();
-        spare.mark = self.batch.mark;
+        (spare.mark, spare.standing) = (self.batch.mark, self.batch.standing.clone());
         mem::replace(&mut self.batch, spare)
     }
 
     pub fn event<F: Serialize>(&mut self, event: &Event<'_, F>) -> Result<Receipt, StoreError> {
-        let Batch { ledger, trace, mark } = &mut self.batch;
+        let Batch { ledger, trace, mark, standing, .. } = &mut self.batch;
         let (n, line_start) = (mark.entries + 1, ledger.len());
         open_event(ledger, n);
         let event_start = ledger.len();
@@ -115,6 +179,7 @@ impl Sealer {
             return Err(written.err().map_or(StoreError::TooLong, StoreError::Invalid));
         }
         let h = mark.head.then_event(n, &ledger[event_start..]);
+        standing.tree.push(self.salter.leaf(n, &event_body(event.kind, &ledger[event_start..])));
         if self.traced {
             trace.extend_from_slice(&ledger[event_start..]);
             trace.push(b'\n');
@@ -122,6 +187,38 @@ impl Sealer {
         close_line(ledger, &h);
         Span::widen(&mut mark.span, event.ts);
         Ok(self.entered(n, h))
+    }
+
+    /// Seals an event that also vouches for all before it, as far as this ledger has the keys for that.
+    pub fn closed_event(
+        &mut self,
+        kind: &str,
+        fields: impl Serialize,
+        closing: Closing,
+    ) -> Result<(), StoreError> {
+        let (now, n) = (Timestamp::now(), self.batch.mark.entries + 1);
+        let sealing = self.batch.standing.sealing.clone();
+        let successor =
+            sealing.as_ref().filter(|_| closing == Closing::HandOver).and_then(|key| key.successor(now));
+        let succession = Succession { next: successor.as_ref().map(SealingKey::public) };
+        let fields = Closed { fields, succession, tree: None, sealed: None };
+        let mut event = Event { ts: now, kind, pid: None, conn: None, fields };
+        let mut open = Vec::new();
+        event.write(&self.run, &mut self.clock, &mut open)?;
+
+        event.fields.sealed = sealing.map(|key| key.seal(&self.batch.mark.head.then_event(n, &open)));
+        if let (Some(key), Closing::TreeHead) = (&self.key, closing) {
+            // Not yet durable, but a single ledger never goes on after a failure, so it has no other head.
+            let mut tree = self.batch.standing.tree.clone();
+            tree.push(self.salter.leaf(n, &open));
+            event.fields.tree = Some(TreeEnd { checkpoint: Checkpoint::sign(self.run, &tree, key) });
+        }
+        self.event(&event)?;
+        self.sealed_n = n;
+        if let Some(successor) = successor {
+            self.batch.standing.sealing = Some(Arc::new(successor));
+        }
+        Ok(())
     }
 
     pub fn gap(&mut self, gap: &Gap) -> Result<Receipt, StoreError> {
@@ -135,6 +232,7 @@ impl Sealer {
         let n = self.batch.mark.entries + 1;
         let h = self.batch.mark.head.then_lost(n, count);
         Line::Lost { n, count, h }.write(&mut self.batch.ledger);
+        self.batch.standing.tree.push(self.salter.leaf(n, &lost_body(&self.run, count)));
         self.entered(n, h)
     }
 
@@ -148,10 +246,32 @@ impl Sealer {
     }
 
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
-        if self.unsigned > 0 && now >= *self.deadline.get_or_insert(now + UNSIGNED_MAX) {
-            self.checkpoint();
+        if self.handover_due().is_some_and(|due| now >= due) {
+            let no_fields = serde_json::Map::new();
+            self.closed_event(KEY_HANDOVER, no_fields, Closing::HandOver)
+                .expect("a hand-over is small and plain");
+            (self.key_due, self.deadline) = (now + KEY_LIFE, Some(now));
         }
-        self.deadline
+        let unattested = self.has_notary() && self.batch.mark.entries > self.attested_n;
+        if (self.unsigned > 0 || unattested) && now >= *self.deadline.get_or_insert(now + UNSIGNED_MAX) {
+            // Even if every entry has one: only new lines bring a sync, and only a sync brings the notary.
+            let copy = self.checkpoint_without_copy();
+            self.copy(copy);
+            self.attest(Attest::Yes);
+        }
+        self.deadline.into_iter().chain(self.handover_due()).min()
+    }
+
+    fn has_notary(&self) -> bool {
+        self.batch.standing.sealing.is_some()
+    }
+
+    fn handover_due(&self) -> Option<Instant> {
+        (self.has_notary() && self.batch.mark.entries > self.sealed_n).then_some(self.key_due)
+    }
+
+    pub fn attest(&mut self, attest: Attest) {
+        (self.batch.attest, self.attested_n, self.deadline) = (attest, self.batch.mark.entries, None);
     }
 
     /// Seals a checkpoint, if any entry lacks one.
@@ -165,7 +285,7 @@ impl Sealer {
     /// The last checkpoint's copy says that the ledger ended, so it waits for [`Self::end`].
     pub fn checkpoint_without_copy(&mut self) -> Copy {
         self.checkpoints += 1;
-        (self.unsigned, self.deadline) = (0, None);
+        (self.unsigned, self.deadline) = (0, self.deadline.filter(|_| self.has_notary()));
         let (cp, n) = (self.checkpoints, self.batch.mark.entries);
         let h = self.batch.mark.head.then_checkpoint(cp, n);
         Copy { cp, n, h, sig: self.seal(Seal { end: false, cp, n, h }), end: false }

@@ -5,16 +5,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::notary::Notary;
 use super::output::{Output, lock};
-use super::sealer::{Batch, Sealer};
+use super::sealer::{Attest, Batch, Closing, Sealer, Standing};
 use super::trace::TraceWriter;
-use super::{Options, StoreError, draft_name};
+use super::{Site, StoreError, draft_name};
 use crate::book::{Ending, Join, Opening};
-use crate::event::{Event, Gap, RUN_END, RUN_START, Totals};
+use crate::event::{Gap, RUN_END, RUN_START, Totals};
 use crate::folder::Folder;
+use crate::id::random_bytes;
 use crate::key::SigningKey;
+use crate::tree::{Checkpoint, TreeStart};
 use crate::{Hash, Position, RunId};
 
 /// What a new file needs besides the store's options.
@@ -24,6 +27,17 @@ pub(super) struct Plan {
     pub key: Option<SigningKey>,
     pub opening: Opening,
     pub gap: Option<Gap>,
+    /// After the earlier segments, all of it durable.
+    pub standing: Standing,
+}
+
+/// The fields of `run.start`.
+#[derive(Serialize)]
+struct RunStart<'a> {
+    #[serde(flatten)]
+    callers: Map<String, Value>,
+    #[serde(flatten)]
+    opening: &'a Opening,
 }
 
 pub(super) struct Segment {
@@ -43,24 +57,34 @@ impl Segment {
     /// Writes the header, `run.start` and a checkpoint over it under a draft name, syncs, and names the file.
     /// So every segment that has a name says, signed, where it belongs. [`Self::publish`] must follow.
     pub fn create(
-        folder: &dyn Folder,
-        options: &Options,
-        trace: Option<&Arc<Mutex<TraceWriter>>>,
-        Plan { name, run, key, mut opening, gap }: Plan,
+        site: &Site,
+        Plan { name, run, key, mut opening, gap, standing }: Plan,
     ) -> Result<Self, StoreError> {
+        let Site { folder, options, trace, warnings, .. } = site;
+        let notary = opening.book.as_ref().zip(key.clone()).map(|(place, key)| Notary {
+            folder: folder.clone(),
+            book: place.id,
+            key,
+            warnings: warnings.clone(),
+            kept: None,
+            failing: false,
+        });
+        let (before, seed) = (standing.tree.clone(), Hash(random_bytes()));
+        let signer = notary.as_ref().filter(|_| before.size() > 0);
+        let checkpoint = signer.map(|notary| Checkpoint::sign(notary.book, &before, &notary.key));
+        opening.tree = Some(TreeStart { before, checkpoint, seed });
+        opening.sealing = standing.sealing.as_ref().map(|key| key.lineage.clone());
         opening.handovers = key.as_ref().map(|key| key.handovers().to_vec()).unwrap_or_default();
-        let mut fields = options.start.clone();
-        fields.retain(|field, _| !["book", "previous", "removed", "handovers"].contains(&field.as_str()));
-        if let Value::Object(own) = serde_json::to_value(&opening)? {
-            fields.extend(own);
-        }
-        let mut sealer = Sealer::new(run, key, options.checkpoint_every, trace.is_some());
-        sealer.event(&Event::now(RUN_START, fields))?;
+        let mut callers = options.start.clone();
+        callers.retain(|field, _| !Opening::FIELDS.contains(&field.as_str()));
+        let mut sealer = Sealer::new(run, key, options.checkpoint_every, trace.is_some(), standing, seed);
+        sealer.closed_event(RUN_START, RunStart { callers, opening: &opening }, Closing::Seal)?;
         if let Some(gap) = gap {
             sealer.gap(&gap)?;
         }
         sealer.checkpoint();
-        let Batch { ledger, trace: unpublished, mark } = sealer.take(Batch::default());
+        sealer.attest(Attest::Yes);
+        let Batch { ledger, trace: unpublished, mark, standing, .. } = sealer.take(Batch::default());
 
         let (path, draft) = (folder.path().join(&name), draft_name(run.as_str()));
         let write = || {
@@ -76,12 +100,12 @@ impl Segment {
                 _ => StoreError::Io { path: path.clone(), cause },
             }
         })?;
-        let output = Arc::new(Output::new(path, run, file, trace.cloned(), mark));
+        let output = Arc::new(Output::new(path, run, file, trace.clone(), notary, mark, standing));
         let (totals, began) = (Totals::default(), Instant::now());
         Ok(Self { name, opening, sealer, output, totals, began, requested_bytes: mark.bytes, unpublished })
     }
 
-    /// Makes the file's name durable, and only then lets the trace know of it.
+    /// Makes the file's name durable, and only then lets the trace and the notary know of it.
     pub fn publish(
         &mut self,
         folder: &dyn Folder,
@@ -92,6 +116,7 @@ impl Segment {
             trace.rotate();
             trace.write(&std::mem::take(&mut self.unpublished));
         }
+        self.output.attest(Attest::Yes);
         Ok(())
     }
 
@@ -108,7 +133,7 @@ impl Segment {
         self.output.sync(self.requested_bytes)
     }
 
-    pub fn end(&mut self, code: Option<i32>) -> Result<Hash, StoreError> {
+    pub fn end(&mut self, code: Option<i32>, closing: Closing) -> Result<Hash, StoreError> {
         #[derive(Serialize)]
         struct RunEnd {
             #[serde(flatten)]
@@ -116,11 +141,13 @@ impl Segment {
             #[serde(skip_serializing_if = "Option::is_none")]
             code: Option<i32>,
         }
-        self.sealer.event(&Event::now(RUN_END, RunEnd { totals: self.totals, code }))?;
+        self.sealer.closed_event(RUN_END, RunEnd { totals: self.totals, code }, closing)?;
         let last = self.sealer.checkpoint_without_copy();
         // Pages reach the disk in any order. A hole before an end line would look like an edit.
         self.sync()?;
         self.sealer.end(last);
+        // After a mere rotation, the next segment's opening brings the notary.
+        self.sealer.attest(if closing == Closing::Seal { Attest::No } else { Attest::Last });
         self.sync()?;
         self.output.close();
         Ok(self.output.durable().head)

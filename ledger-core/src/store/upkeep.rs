@@ -1,4 +1,4 @@
-//! Care of closed segments: deciding what retention removes, removing it, and archiving the rest.
+//! Care of closed segments: deciding what retention removes, removing it, and archiving and listing the rest.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::{Arc, Mutex};
@@ -8,17 +8,21 @@ use sha2::{Digest, Sha256};
 use super::lease::Lease;
 use super::output::lock;
 use super::{BookOptions, StoreError, draft_name};
-use crate::Timestamp;
-use crate::book::{self, Named, Removal, archive_name};
+use crate::book::{self, CONTENTS, Named, Removal, Row, archive_name};
 use crate::folder::{Folder, WriteFile};
 use crate::read::source::Source;
+use crate::read::{contents, scan};
+use crate::{Timestamp, hold};
 
 /// Level 1 is the fastest that still codes the hashes' hex digits compactly.
 const ZSTD_LEVEL: i32 = 1;
 /// What opens a segment gets a block of its own, so that reading it does not unpack more.
 const OPENING_LINES: usize = 5;
+/// The most segments that a query opens for want of their rows.
+const CONTENTS_LAG_MAX: usize = 16;
 
-/// Extends `removed` by the segments that retention no longer keeps. The newest always stays.
+/// Extends `removed` by the segments that retention no longer keeps. The newest always stays, and so does
+/// all that is under a [hold].
 pub(super) fn plan_removal(
     folder: &dyn Folder,
     limits: &BookOptions,
@@ -37,8 +41,10 @@ pub(super) fn plan_removal(
         }
     }
     let mut total: u64 = kept.iter().map(|(_, bytes)| bytes).sum();
-    let mut removed = removed.cloned();
-    for [(segment, bytes), (next, _)] in kept.array_windows() {
+    let (mut removed, shipped) = (removed.cloned(), hold::shipped_through(folder.path()));
+    for [(segment, bytes), (next, _)] in
+        kept.array_windows().take_while(|[(old, _), _]| old.number <= shipped)
+    {
         // A name gives whole seconds, so the segment may have closed up to one later.
         let closed_for =
             now.to_jiff().duration_since(next.began.to_jiff()) - jiff::SignedDuration::from_secs(1);
@@ -89,8 +95,27 @@ impl UpkeepJob {
             // One segment's trouble must not keep the others from making room.
             outcome = outcome.and(result.map_err(StoreError::at(&folder.path().join(&file))));
         }
-        outcome
+        outcome.and(update_contents(folder).map_err(StoreError::at(&folder.path().join(CONTENTS))))
     }
+}
+
+/// Brings the table of contents up to date, if it lags enough to matter. Power loss may take it: it is a cache.
+fn update_contents(folder: &dyn Folder) -> io::Result<()> {
+    let names = book::segments(folder)?;
+    let known = contents::rows(folder, &names);
+    if known.iter().rev().take_while(|row| row.is_none()).count() <= CONTENTS_LAG_MAX {
+        return Ok(());
+    }
+    let opening = |name: &str| Some(scan::head(folder, name).ok()??.opening);
+    let from_openings =
+        |[name, next]: &[String; 2]| Some(Row::new(&opening(name)?.book?, &opening(next)?.previous?));
+    let rows = known
+        .into_iter()
+        .zip(names.array_windows())
+        .filter_map(|(row, pair)| row.or_else(|| from_openings(pair)));
+    let (text, draft) = (serde_json::to_vec(&rows.collect::<Vec<_>>())?, draft_name(CONTENTS));
+    let write = || folder.create(&draft)?.append(&text).and_then(|()| folder.replace(&draft, CONTENTS));
+    write().inspect_err(|_| drop(folder.remove(&draft)))
 }
 
 fn archive(folder: &dyn Folder, segment: &str) -> io::Result<()> {

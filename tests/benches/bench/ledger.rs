@@ -59,13 +59,14 @@ fn timed(command: &mut Command) -> f64 {
 
 pub fn seal_and_verify(sandbox: &Sandbox) {
     let path = sandbox.path("sealed.ledger");
-    let [sealing, digest, verify_with_trace, verify, query] = medians(|| {
+    let [sealing, digest, verify_with_trace, verify, query, prove] = medians(|| {
         let sealing = seal(sandbox, &path);
         let vpnw = |command| timed(sandbox.vpnw().arg(command).arg(&path));
         let verify_with_trace = vpnw("verify");
         fs::remove_file(default_trace(&path)).unwrap();
         let digest = timed(sandbox.command("openssl").args(["dgst", "-sha256"]).arg(&path));
-        [sealing, digest, verify_with_trace, vpnw("verify"), vpnw("where")]
+        let prove = timed(sandbox.vpnw().arg("prove").arg(&path).args(["--conn", "500000"]));
+        [sealing, digest, verify_with_trace, vpnw("verify"), vpnw("where"), prove]
     });
     let rate = |seconds| f64::from(EVENTS) / seconds;
     show(
@@ -73,6 +74,7 @@ pub fn seal_and_verify(sandbox: &Sandbox) {
         fs::metadata(&path).unwrap().len() as f64 / f64::from(EVENTS),
         "B",
     );
+    show("vpnw prove, among them all", prove * 1000.0, "ms");
     show("openssl dgst -sha256", rate(digest), "events/s");
     for (what, seconds) in [
         ("sealing", sealing),

@@ -70,7 +70,7 @@ fn a_book_verifies_from_its_first_key_on_either_side_of_a_rotation() {
     fill(&mut store, 1);
     store.end(None).unwrap();
     let (segments, last) = (machine.segments(), machine.key());
-    assert_eq!(machine.verify("book", &["--json"]).success().json()["key"], last);
+    assert_eq!(machine.verify("book", &["--json"]).success().json()["key"], last.split(',').next().unwrap());
     for from in 0..4 {
         for to in from..4 {
             auditor

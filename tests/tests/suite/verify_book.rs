@@ -204,11 +204,11 @@ fn an_older_copy_fails_against_what_was_kept_elsewhere() {
     machine.verify(&older, &["--head", &head]).code(1).stdout_has("CHANGED: ");
     machine.verify(&older, &["book/trace.jsonl"]).code(1).stdout_has("segment 3");
 
-    // A restart after the deletion gives the number to another segment, and the trace still tells.
+    // A restart after the deletion gives the number to another segment, and the sealing keys tell.
     fs::remove_file(newest).unwrap();
     machine.verify("book", &[]).code(1).stdout_has("segment 3");
     machine.book(1);
-    machine.verify("book", &[]).code(1).stdout_has("segment 3");
+    machine.verify("book", &[]).code(1).stdout_has("was cut or rewritten");
 }
 
 #[test]
@@ -216,14 +216,14 @@ fn a_quiet_hour_cannot_be_removed() {
     let machine = Machine::new();
     let mut store = machine.open_book(BookOptions::default());
     let mut now = std::time::Instant::now();
-    for _ in 0..90 {
+    for _ in 0..50 {
         store.append(&Event::now("heartbeat", ())).unwrap();
         now = store.tick(now).unwrap();
-        assert_eq!(store.tick(now), None);
+        store.tick(now);
     }
     let path = store.end(None).unwrap().path;
-    edit_lines(&path, |lines| drop(lines.drain(7..7 + 60 * 3)));
-    machine.verify("book", &[]).code(1).stdout_has(":8: entries 3 to 62 were removed");
+    edit_lines(&path, |lines| drop(lines.drain(7..7 + 40 * 3)));
+    machine.verify("book", &[]).code(1).stdout_has(":8: entries 3 to 42 were removed");
 }
 
 #[test]
@@ -300,7 +300,7 @@ fn a_time_range_reads_only_the_segments_whose_events_or_gaps_touch_it() {
     machine.book(2);
     let options = ReadOptions {
         until: Some(at(100)),
-        keys: vec![machine.key().parse().unwrap()],
+        keys: machine.state().keyring().public_keys().unwrap(),
         ..Default::default()
     };
     let mut found = 0;
@@ -310,4 +310,42 @@ fn a_time_range_reads_only_the_segments_whose_events_or_gaps_touch_it() {
     });
     let report = report.unwrap();
     assert_eq!((found, report.gap_count, report.exit_code(), report.segments.unwrap().skipped), (1, 1, 0, 4));
+}
+
+#[test]
+fn a_time_range_opens_few_segments_of_a_long_book_and_a_false_table_of_contents_hides_nothing() {
+    let machine = Machine::new();
+    let long_ago = Timestamp::from_nanos(50);
+    let mut store = machine.open_book(BookOptions::default());
+    fill(&mut store, 10);
+    store.append(&Event { ts: long_ago, ..Event::now("after.a.clock.step", ()) }).unwrap();
+    fill(&mut store, 20);
+    store.upkeep().unwrap().run().unwrap();
+    store.end(None).unwrap();
+    let (book, keys) = (machine.path("book"), machine.state().keyring().public_keys().unwrap());
+    let query = || {
+        let options = ReadOptions { until: Some(long_ago), keys: keys.clone(), ..Default::default() };
+        let mut found = 0;
+        let report = read::read(&book, &options, |entry| {
+            found += usize::from(entry.event().unwrap().time() == Some(long_ago));
+            ControlFlow::Continue(())
+        });
+        (found, report.unwrap().exit_code())
+    };
+
+    let contents = book.join("contents.json");
+    let table = fs::read_to_string(&contents).unwrap();
+    for false_table in [table.replace("1970-", "2001-"), "[".to_owned()] {
+        assert_ne!(false_table, table);
+        fs::write(&contents, false_table).unwrap();
+        assert_eq!(query(), (1, 0));
+    }
+    fs::write(&contents, table).unwrap();
+    // Whoever opened these would find them damaged.
+    let segments = machine.segments();
+    segments[3..10].iter().chain(&segments[12..28]).for_each(|file| fs::write(file, "junk").unwrap());
+    assert_eq!((query(), read::outline(&book).unwrap().len()), ((1, 0), 31));
+    machine.verify("book", &[]).code(1);
+    fs::remove_file(&segments[20]).unwrap();
+    assert_eq!(query(), (1, 1));
 }

@@ -185,6 +185,37 @@ fn a_trace_may_pass_through_editors_and_shippers() {
 }
 
 #[test]
+fn lines_that_a_shipper_delivered_again_are_no_change_and_hide_none() {
+    let seed = fastrand::u64(..);
+    println!("seed {seed}");
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let machine = Machine::new();
+    let (path, _) = machine.ledger("a.ledger", machine.options());
+    let trace = fs::read_to_string(machine.path("a.trace.jsonl")).unwrap();
+    let (lines, shipped) = (trace.lines().collect::<Vec<_>>(), machine.path("shipped.jsonl"));
+    let verify = |delivered: &[String]| {
+        fs::write(&shipped, delivered.join("\n")).unwrap();
+        let options = read::ReadOptions { traces: vec![shipped.clone()], ..Default::default() };
+        read::verify(&path, &options).unwrap().exit_code()
+    };
+    for _ in 0..200 {
+        let mut delivered = Vec::new();
+        for (index, line) in lines.iter().enumerate() {
+            delivered.push(line.to_string());
+            for again in &lines[if rng.u8(..3) == 0 { rng.usize(..=index) } else { index + 1 }..=index] {
+                let respelled = serde_json::from_str::<Value>(again).unwrap().to_string();
+                delivered.push(if rng.bool() { respelled } else { again.to_string() });
+            }
+        }
+        assert_eq!(verify(&delivered), 0, "{delivered:#?}");
+        let sends = delivered.iter_mut().filter(|line| line.contains(":443")).collect::<Vec<_>>();
+        let edited = rng.choice(sends).unwrap();
+        *edited = edited.replace(":443", ":444");
+        assert_eq!(verify(&delivered), 1, "{delivered:#?}");
+    }
+}
+
+#[test]
 fn nul_bytes_in_an_unfinished_tail_are_power_loss() {
     let machine = Machine::new();
     let (path, _) = machine.ledger("a.ledger", Options { trace: Trace::Off, ..machine.options() });

@@ -85,7 +85,11 @@ fn a_second_writer_learns_who_holds_the_lease_and_the_next_learns_what_was_left(
     assert!(held.holder.contains(&format!("pid {}", std::process::id())), "{held}");
     let files = files_in(&machine.path("book")).into_iter().chain([machine.path("book")]);
     let modes: Vec<_> = files.map(|path| path.metadata().unwrap().permissions().mode() & 0o777).collect();
-    assert_eq!(modes, [0o640, 0o600, 0o640, 0o750], "segment, lease, trace, folder");
+    assert_eq!(
+        modes,
+        [0o600, 0o640, 0o640, 0o770, 0o600, 0o640, 0o750],
+        "key, segment, checkpoint, holds, lease, trace, folder"
+    );
 
     send(&mut store, 4);
     store.write().unwrap();
@@ -162,4 +166,23 @@ fn rotation_is_due_by_size_or_age() {
     assert!(store.rotation_due(Instant::now() + limits.segment_age));
     send(&mut store, 20);
     assert!(store.rotation_due(Instant::now()));
+}
+
+#[test]
+fn a_group_that_came_later_can_read_the_whole_book_and_none_of_its_secrets() {
+    use std::os::unix::fs::MetadataExt;
+    let machine = Machine::new();
+    machine.book(2);
+    let book = machine.path("book");
+    fs::write(book.join("notes.txt"), "").unwrap();
+    fs::set_permissions(book.join("notes.txt"), fs::Permissions::from_mode(0o600)).unwrap();
+    let group = if nix::unistd::geteuid().is_root() { 4242 } else { nix::unistd::getegid().as_raw() };
+    let options = Options { access: Access::group(group), ..machine.options() };
+    LedgerStore::open_book(&book, options, BookOptions::default()).unwrap().0.end(None).unwrap();
+    for file in files_in(&book).iter().chain([&book]) {
+        let metadata = file.metadata().unwrap();
+        let closed =
+            ["lease", "notes.txt", ".sealing-key."].iter().any(|start| name(file).starts_with(start));
+        assert_eq!(metadata.gid() == group && metadata.mode() & 0o044 == 0o040, !closed, "{file:?}");
+    }
 }

@@ -166,10 +166,29 @@ impl Folder for SimFolder {
         Ok(Box::new(SimFile { folder: self.clone(), inode }))
     }
 
+    fn create_secret(&self, name: &str) -> io::Result<Box<dyn WriteFile>> {
+        self.create(name)
+    }
+
+    fn erase(&self, name: &str) -> io::Result<()> {
+        {
+            let mut machine = self.machine();
+            machine.step()?;
+            let inode = machine.inode(name)?;
+            machine.inodes[inode].disk.fill(0);
+            machine.inodes[inode].drop_cache();
+        }
+        self.remove(name)
+    }
+
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        assert!(!self.machine().names.contains_key(to), "{to} would be replaced");
+        self.replace(from, to)
+    }
+
+    fn replace(&self, from: &str, to: &str) -> io::Result<()> {
         let mut machine = self.machine();
         machine.step()?;
-        assert!(!machine.names.contains_key(to), "{to} would be replaced");
         let inode = machine.inode(from)?;
         machine.change_names(Some(from), Some((to, inode)));
         Ok(())

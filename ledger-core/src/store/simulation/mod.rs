@@ -3,13 +3,17 @@
 
 mod disk;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use self::disk::{Mishap, SimFolder};
 use super::*;
-use crate::read::{ReadError, ReadOptions, Report, Verdict, read_folder};
+use crate::PublicKey;
+use crate::read::{Outside, ReadError, ReadOptions, Report, Verdict, read_folder, scan};
+use crate::sealing::KEY_LIFE;
+use crate::tree::Checkpoint;
 
 /// A recorder that numbers its events, and after trouble goes on from the last that the book holds.
 struct Recorder {
@@ -20,12 +24,39 @@ struct Recorder {
     appended: u64,
     /// The last event that a sync has confirmed.
     confirmed: u64,
+    elsewhere: RefCell<Elsewhere>,
+}
+
+/// What someone outside has seen of the book, and holds it to from then on.
+#[derive(Default)]
+struct Elsewhere {
+    sealing_keys: Vec<PublicKey>,
+    outside: Outside,
 }
 
 impl Recorder {
+    /// Keeps the first sealing key and every checkpoint that the store has made public.
+    fn keep_evidence(&self) {
+        let Elsewhere { sealing_keys, outside } = &mut *self.elsewhere.borrow_mut();
+        let Some(checkpoint) = Checkpoint::latest_in(&self.folder).unwrap() else { return };
+        outside.checkpoints.push((checkpoint.size.to_string(), checkpoint));
+        if sealing_keys.is_empty() {
+            let name = crate::book::segments(&self.folder).unwrap().pop().unwrap();
+            sealing_keys
+                .push(scan::head(&self.folder, &name).unwrap().unwrap().opening.sealing.unwrap().first.key);
+        }
+    }
+
+    fn key_files(&self) -> usize {
+        self.folder.list().unwrap().iter().filter(|name| name.contains("key")).count()
+    }
+
     fn read(&self) -> Result<(Report, Vec<u64>), ReadError> {
+        self.keep_evidence();
+        let Elsewhere { sealing_keys, outside } = &*self.elsewhere.borrow();
+        let (keys, sealing_keys, outside) = (vec![self.key.public()], sealing_keys.clone(), outside.clone());
         let options =
-            ReadOptions { keys: vec![self.key.public()], default_trace: true, ..ReadOptions::default() };
+            ReadOptions { keys, sealing_keys, outside, default_trace: true, ..ReadOptions::default() };
         let (mut events, mut conn) = (Vec::new(), 0);
         let report = read_folder(&self.folder, &options, |entry| {
             if let Some(event) = entry.event().filter(|event| event.kind == "test") {
@@ -66,14 +97,17 @@ impl Recorder {
         Ok(())
     }
 
+    /// In about every second round, a minute passes.
     fn round(&mut self, store: &mut LedgerStore) -> Result<(), StoreError> {
         self.append(store)?;
+        store.tick(if self.rng.bool() { store.segment.sealer.key_due + KEY_LIFE } else { Instant::now() });
         let (job, covered) = (store.begin_sync().unwrap(), self.appended);
         // Lines that are written while a job waits must not count as durable.
         self.append(store)?;
         let written = store.write();
         store.finish_sync(job.run())?;
         self.confirmed = covered;
+        self.keep_evidence();
         written?;
         store.sync()?;
         self.confirmed = self.appended;
@@ -105,6 +139,9 @@ impl Recorder {
                 assert!(self.read().unwrap().0.gaps.iter().any(|at| at.gap.cause == GapCause::WriteFailed));
                 self.appended = self.confirmed;
             }
+            if self.folder.machine().plan.is_none() {
+                assert_eq!(self.key_files(), 1, "a key that has handed over is not erased");
+            }
             let _ = store.upkeep().unwrap().run();
         }
         store.end(None).ok()
@@ -119,7 +156,15 @@ fn simulate(seed: u64, step: usize, mishap: Mishap, keep_bytes: Option<u64>) -> 
     folder.machine().plan = Some((step, mishap));
     let limits = BookOptions { keep_bytes, ..BookOptions::default() };
     let (key, rng) = (SigningKey::generate(), fastrand::Rng::with_seed(seed));
-    let mut recorder = Recorder { folder: folder.clone(), key, limits, rng, appended: 0, confirmed: 0 };
+    let mut recorder = Recorder {
+        folder: folder.clone(),
+        key,
+        limits,
+        rng,
+        appended: 0,
+        confirmed: 0,
+        elsewhere: RefCell::default(),
+    };
     // Two lives, so that the mishap also strikes a writer that is opening an existing book.
     let _ = recorder.live().and_then(|_| recorder.live());
     let struck = folder.machine().steps >= step;
@@ -130,11 +175,13 @@ fn simulate(seed: u64, step: usize, mishap: Mishap, keep_bytes: Option<u64>) -> 
     folder.machine().dead = false;
 
     let ended = recorder.live().expect("the writer restarts unaided");
+    assert_eq!(recorder.key_files(), 1, "an old sealing key is left");
     // What the cache showed and the disk lacked must not surface as a change later.
     folder.machine().lose_power();
     assert_eq!(recorder.check(Verdict::Intact), recorder.appended);
     let (report, _) = recorder.read().unwrap();
     assert_eq!((report.head, report.exit_code()), (Some(ended.head), 0));
+    assert_eq!(report.vouched_by.len(), 3, "machine key, sealing keys and checkpoints vouch: {report:?}");
     assert_eq!(report.removed.is_some(), keep_bytes.is_some());
     struck
 }

@@ -1,0 +1,47 @@
+//! `vpnw prove`: a small file that shows one connection or entry is in the record, and nothing of the rest.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use ledger_core::read::{self, ProveError, Subject};
+use ledger_core::{Position, layout, printable};
+
+use super::verify::{CANNOT_CHECK, FINDING};
+
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("subject").required(true),
+    after_help = "The proof goes to standard output; `vpnw check-proof` checks it.\n\
+                  Exit codes: 0 proved, 1 the record was changed, 2 cannot prove."
+)]
+pub struct Args {
+    /// A ledger file, a book or a cgroup's name [default: the latest run]
+    path: Option<PathBuf>,
+    /// Prove this connection: its destination, program and bytes
+    #[arg(long, value_name = "ID", group = "subject")]
+    conn: Option<u64>,
+    /// Prove this one entry, such as a row with its receipt's run and number
+    #[arg(long, value_name = "RUN:N", group = "subject")]
+    entry: Option<Position>,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let Err(error) = prove(args) else { return ExitCode::SUCCESS };
+    eprintln!("vpnw: {}", printable(&format!("{error:#}")));
+    ExitCode::from(if matches!(error.downcast_ref(), Some(ProveError::Changed(_))) {
+        FINDING
+    } else {
+        CANNOT_CHECK
+    })
+}
+
+fn prove(args: &Args) -> anyhow::Result<()> {
+    let subject = args.conn.map(Subject::Conn).or(args.entry.map(Subject::Entry)).expect("clap demands one");
+    let proofs = read::prove(layout::resolve(args.path.as_deref())?, subject)?;
+    match io::stdout().write_all(proofs.iter().map(ToString::to_string).collect::<String>().as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the proof"),
+    }
+}
