@@ -7,6 +7,7 @@ mod demo;
 mod dist;
 mod ebpf;
 mod lint;
+mod servers;
 mod shell;
 mod test;
 mod tools;

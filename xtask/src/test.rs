@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{Run, cargo, is_root};
-use crate::{acceptance, build, tools, vm};
+use crate::{acceptance, build, servers, tools, vm};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,6 +14,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     tools::install(tools::FOR_TESTS)?;
+    servers::install()?;
     build::programs_and_suite()?;
 
     let mut test = cargo();

@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = &[
     ("systemd/*.slice", "usr/lib/systemd/system/"),
     ("systemd/vpnw.sysusers", "usr/lib/sysusers.d/vpnw.conf"),
     ("systemd/*.conf", "usr/share/vpnw/"),
+    ("fleet/*.sql", "usr/share/vpnw/"),
     ("systemd/*.toml", "etc/vpnw/"),
     ("docs/*.md", "usr/share/doc/vpnw-ledger/"),
     ("xtask/src/dist/copyright", "usr/share/doc/vpnw-ledger/"),

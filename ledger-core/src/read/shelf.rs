@@ -1,0 +1,112 @@
+//! A book's segments as files, for copying them elsewhere. Only a pass verifies any of it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::state::State;
+use super::{Batch, ReadError, open_file, scan, walk};
+use crate::book::{LEASE, Named, Opening, archive_name, segment_name};
+use crate::folder::os::OsFolder;
+use crate::line::HEADER_BYTES_MAX;
+use crate::{RunId, Timestamp};
+
+/// A segment, or a single ledger as the one segment of its own book.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shelved {
+    pub number: u64,
+    pub began: Timestamp,
+    pub run: RunId,
+    /// A segment's path has no `.zst`, whichever form it has now.
+    pub path: PathBuf,
+}
+
+/// What a segment's `run.start` says of it.
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub book: RunId,
+    /// Where the book was written. `None` for a single ledger.
+    pub book_path: Option<String>,
+    pub host: Option<String>,
+    /// The size of the book's tree when it began.
+    pub entries_before: u64,
+    run: RunId,
+    began: Timestamp,
+}
+
+/// The segments in order. There is at least one.
+pub fn shelf(path: &Path) -> Result<Vec<Shelved>, ReadError> {
+    if !path.is_dir() {
+        let Label { run, began, .. } = label(path)?;
+        return Ok(vec![Shelved { number: 1, began, run, path: path.to_owned() }]);
+    }
+    let names = walk::names(&OsFolder::for_reading(path))?;
+    let shelf: Vec<_> = names.iter().filter_map(|name| Shelved::named(path, name)).collect();
+    match (shelf.is_empty(), names.is_empty()) {
+        (false, _) => Ok(shelf),
+        (true, true) => Err(ReadError::EmptyBook { path: path.to_owned() }),
+        (true, false) => Err(ReadError::NotABook { path: path.to_owned() }),
+    }
+}
+
+/// Whether a recorder writes, or wrote, in this very folder. Retention acts on no other.
+pub fn is_original(book: &Path) -> bool {
+    book.join(LEASE).exists()
+}
+
+impl Shelved {
+    /// The segment of this name, without `.zst`, in `book`.
+    pub fn named(book: &Path, name: &str) -> Option<Self> {
+        let Named { number, began, run } = Named::parse(name)?;
+        Some(Self { number, began, run, path: book.join(name) })
+    }
+
+    /// Its name in a book, without `.zst`.
+    pub fn name(&self) -> String {
+        segment_name(self.number, self.began, &self.run)
+    }
+
+    pub fn label(&self) -> Result<Label, ReadError> {
+        label(&self.path)
+    }
+
+    pub fn is_live(&self) -> Result<bool, ReadError> {
+        Ok(open_file(&self.path)?.live.is_some())
+    }
+
+    pub fn has_end_line(&self) -> Result<bool, ReadError> {
+        open_file(&self.path)?.has_end_line(Vec::new()).map_err(ReadError::at(&self.path))
+    }
+
+    /// Its bytes as they were written.
+    pub fn open_plain(&self) -> Result<impl Read + use<>, ReadError> {
+        open_file(&self.path)
+    }
+
+    /// Its compressed form, once the recorder has made that.
+    pub fn open_archive(&self) -> Option<File> {
+        File::open(archive_name(self.path.to_str()?)).ok()
+    }
+}
+
+fn label(file: &Path) -> Result<Label, ReadError> {
+    let mut source = open_file(file)?;
+    let mut chunk = Vec::new();
+    let damaged = || ReadError::NotALedger { path: file.to_owned() };
+    let header = scan::header(&mut source, &mut chunk, u64::MAX)?.map_err(|_| damaged())?;
+    if chunk.is_empty() {
+        source.whole_lines(&mut chunk, HEADER_BYTES_MAX, u64::MAX).map_err(ReadError::at(file))?;
+    }
+    let batch = Batch::check(header, State::after_header(&header), chunk);
+    let start = batch.entries().next().and_then(|entry| entry.event()).ok_or_else(damaged)?;
+    let Opening { book, tree, .. } = scan::opening_in(&batch).unwrap_or_default();
+    let fields: serde_json::Value = serde_json::from_str(start.fields).unwrap_or_default();
+    Ok(Label {
+        book: book.as_ref().map_or(header.run, |place| place.id),
+        book_path: book.map(|place| place.path),
+        host: fields["host"].as_str().map(String::from),
+        entries_before: tree.map_or(0, |tree| tree.before.size()),
+        run: header.run,
+        began: start.time().ok_or_else(damaged)?,
+    })
+}

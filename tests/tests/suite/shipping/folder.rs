@@ -1,0 +1,184 @@
+//! Shipping to a folder, and what does not depend on the kind of store.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt as _;
+use std::path::PathBuf;
+
+use ledger_core::store::BookOptions;
+use ledger_tests::{CommandExt, sandbox, wait_until};
+
+use super::{Shipper, files_below};
+use crate::verify_fixture::{fill, name, send};
+
+fn stored(shipper: &Shipper, part: &str) -> Vec<PathBuf> {
+    let sink = shipper.machine.path("sink");
+    let is_wanted = |file: &PathBuf| file.to_string_lossy().contains(part) && !name(file).starts_with('.');
+    files_below(&sink).into_iter().filter(is_wanted).collect()
+}
+
+fn overwrite(file: &PathBuf, bytes: &[u8]) {
+    fs::remove_file(file).unwrap();
+    fs::write(file, bytes).unwrap();
+}
+
+#[test]
+fn kills_at_any_moment_leave_nothing_missing() {
+    let seed = fastrand::u64(..);
+    println!("seed {seed}");
+    let (mut random, shipper) = (fastrand::Rng::with_seed(seed), Shipper::to_folder());
+    let mut store = shipper.open_book();
+    for _ in 0..12 {
+        fill(&mut store, 2);
+        store.upkeep().unwrap().run().unwrap();
+        let running = shipper.follow();
+        std::thread::sleep(std::time::Duration::from_millis(random.u64(..40)));
+        running.kill();
+    }
+    let running = shipper.follow();
+    store.end(None).unwrap();
+    running.stop().success();
+    let [book, archive] = [&["book"][..], &[&shipper.url]].map(|path| {
+        shipper.vpnw().args(["verify", "--json", "--complete"]).args(path).run().success().json()
+    });
+    assert_eq!((&archive["head"], &archive["entries"]), (&book["head"], &book["entries"]));
+    assert_eq!(stored(&shipper, ".ledger.zst").len(), 25);
+}
+
+#[test]
+fn retention_waits_for_every_sink_until_it_is_released() {
+    let shipper = Shipper::to_folder();
+    let mut store = shipper.machine.open_book(BookOptions { keep_bytes: Some(1), ..BookOptions::default() });
+    let mut kept_after = |segments| {
+        fill(&mut store, segments);
+        store.upkeep().unwrap().run().unwrap();
+        shipper.machine.segments().len()
+    };
+    let broken = "file:///dev/null/sink";
+    shipper.ship().args([broken, "--once"]).run().code(2).stderr_has("cannot make the folder");
+    assert_eq!(kept_after(5), 6);
+    shipper.once().success();
+    assert_eq!(kept_after(1), 7);
+    shipper.vpnw().args(["ship", "book", "--release", "--to", broken]).run().success();
+    assert_eq!(kept_after(1), 3, "segments 6 and 7 are not shipped");
+    shipper.once().success();
+    shipper.verify().success().stdout_has("removed: segments 1 to 5");
+    shipper.verify_archive().success().stdout_has("segments 1 to 7");
+}
+
+#[test]
+fn a_stored_segment_that_differs_is_left_alone_and_raises_the_alarm() {
+    let shipper = Shipper::to_folder();
+    shipper.machine.book(3);
+    shipper.once().success();
+    // The recorder now compresses the same segments, to other bytes.
+    shipper.open_book().upkeep().unwrap().run().unwrap();
+    shipper.once().success();
+
+    let segments = stored(&shipper, ".ledger.zst");
+    fs::remove_file(&segments[2]).unwrap();
+    shipper.verify_archive().code(1).stdout_has("it was shipped, and is gone");
+    shipper.once().success().stderr_has("the stored copy had gone");
+
+    let text = String::from_utf8(zstd::decode_all(&*fs::read(&segments[1]).unwrap()).unwrap()).unwrap();
+    let forged = zstd::encode_all(text.replacen("192.0.2.1", "192.0.2.2", 1).as_bytes(), 1).unwrap();
+    overwrite(&segments[1], &forged);
+    shipper.ship().run().code(1).stderr_has("ALARM").stderr_has("holds something different");
+    assert_eq!(fs::read(&segments[1]).unwrap(), forged);
+    shipper.verify_archive().code(1).stdout_has(&format!("CHANGED: file://{}:", segments[1].display()));
+}
+
+#[test]
+fn a_damaged_checkpoint_raises_the_alarm_and_is_no_change_of_the_book() {
+    let shipper = Shipper::to_folder();
+    for _ in 0..2 {
+        shipper.record(1);
+        shipper.once().success();
+    }
+    overwrite(&stored(&shipper, "/checkpoints/")[0], b"junk");
+    shipper.once().code(1).stderr_has("ALARM");
+    shipper.verify().success().stdout_has("does not hold the checkpoint that its name says");
+}
+
+#[test]
+fn an_old_checkpoint_is_compared_although_a_forger_shipped_many_newer_ones() {
+    let mut shipper = Shipper::to_folder();
+    shipper.record(1);
+    shipper.back_up("older");
+    shipper.record(1);
+    shipper.once().success();
+    shipper.restore("older");
+    let true_sink = shipper.url.clone();
+    shipper.url += "-of-the-forger";
+    for _ in 0..22 {
+        shipper.record(2);
+        shipper.once().success();
+    }
+    shipper.verify().success().stdout_has("by signature: 20, further ones listed: 2");
+    std::process::Command::new("cp")
+        .args(["-rn", "sink-of-the-forger/books", "sink"])
+        .current_dir(shipper.machine.path(""))
+        .run();
+    shipper.url = true_sink;
+    shipper.verify().code(1).stdout_has("rewritten");
+}
+
+#[test]
+fn a_folder_that_goes_away_is_an_outage() {
+    let shipper = Shipper::to_folder();
+    shipper.record(1);
+    let mut running = shipper.follow();
+    running.wait_for_stderr("shipped 0000000001");
+    fs::rename(shipper.machine.path("sink"), shipper.machine.path("away")).unwrap();
+    let mut store = shipper.open_book();
+    send(&mut store, 1);
+    running.wait_for_stderr("cannot ship");
+    shipper.verify().code(2).stdout_has("mount it");
+    fs::create_dir(shipper.machine.path("sink")).unwrap();
+    running.wait_for_stderr("is empty");
+    fs::rename(shipper.machine.path("away"), shipper.machine.path("sink")).unwrap();
+    store.end(None).unwrap();
+    running.stop().success();
+    shipper.verify_archive().success().stdout_has("segments 1 to 2");
+}
+
+#[test]
+fn a_single_ledger_is_shipped_whole_and_compared_by_its_last_hash() {
+    let shipper = Shipper::to_folder();
+    let (path, _) = shipper.machine.ledger("book", shipper.machine.options());
+    shipper.verify().code(2);
+    shipper.ship().run().success();
+    shipper.verify().success().stdout_has("vouched for by: sink");
+    shipper.verify_archive().success();
+    crate::verify_fixture::edit_lines(&path, |lines| lines.truncate(6));
+    shipper.verify().code(1).stdout_has("CHANGED").stdout_has("differs from its stored copy");
+    shipper.once().code(1).stderr_has("ALARM");
+}
+
+#[test]
+fn a_member_of_the_books_group_ships_what_the_recorder_writes() {
+    const NOBODY: u32 = 65534;
+    let sandbox = sandbox!();
+    let config = sandbox.write("ledgerd.toml", "group = \"nogroup\"\n");
+    let daemon = sandbox.daemon(&["--config", config.to_str().unwrap()]);
+    let (program, sink) = (sandbox.path("vpnw"), sandbox.path("sink"));
+    fs::copy(ledger_tests::program("vpnw"), &program).unwrap();
+    fs::create_dir(&sink).unwrap();
+    fs::set_permissions(&sink, fs::Permissions::from_mode(0o777)).unwrap();
+    let url = format!("file://{}", sink.display());
+    let mut ship = std::process::Command::new(program);
+    ship.env_clear().uid(NOBODY).gid(NOBODY).arg("ship").arg(sandbox.book()).args(["--to", &url]);
+    let running = ship.start();
+
+    sandbox.python("import socket; socket.socket(2, 2).sendto(b'x', ('127.0.0.1', 9))").run().success();
+    sandbox.wait_for_event("connection.attempt", |event| event["fields"]["port"] == 9);
+    let entries = sandbox.events().len() as u64;
+    wait_until("a stored checkpoint covers the send", || {
+        let report = sandbox.vpnw().args(["verify", "book", "--json", "--sink", &url]).run().json();
+        report["outside"]["through"].as_u64() >= Some(entries)
+    });
+    daemon.stop().success();
+    running.stop().success();
+    sandbox.vpnw().args(["verify", &url]).run().success();
+    assert!(name(&files_below(&sandbox.book().join("holds"))[0]).ends_with("0001"));
+}

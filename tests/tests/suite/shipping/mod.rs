@@ -1,0 +1,113 @@
+//! `vpnw ship`, and `vpnw verify` against what it stored. Each server runs in the test's own network namespace.
+
+mod bad_input;
+mod credentials;
+mod fleet;
+mod folder;
+mod nats;
+mod s3;
+mod servers;
+mod tampering;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ledger_core::LedgerStore;
+use ledger_core::store::BookOptions;
+use ledger_core::tree::Checkpoint;
+use ledger_tests::{CommandExt, Outcome, Process, wait_for};
+
+use crate::verify_fixture::{Machine, files_in, send};
+
+/// A machine whose book is shipped to one sink.
+struct Shipper {
+    machine: Machine,
+    url: String,
+    variables: Vec<(&'static str, String)>,
+}
+
+impl Shipper {
+    fn to(url: &str, variables: Vec<(&'static str, String)>) -> Self {
+        Self { machine: Machine::new(), url: url.to_owned(), variables }
+    }
+
+    fn to_folder() -> Self {
+        let machine = Machine::new();
+        Self { url: format!("file://{}", machine.path("sink").display()), machine, variables: Vec::new() }
+    }
+
+    fn book(&self) -> PathBuf {
+        self.machine.path("book")
+    }
+
+    fn open_book(&self) -> LedgerStore {
+        self.machine.open_book(BookOptions::default())
+    }
+
+    fn vpnw(&self) -> Command {
+        let mut command = self.machine.vpnw();
+        command.env("AWS_EC2_METADATA_DISABLED", "true").envs(self.variables.clone());
+        command
+    }
+
+    fn ship(&self) -> Command {
+        let mut command = self.vpnw();
+        command.args(["ship", "book", "--to", &self.url]);
+        command
+    }
+
+    #[track_caller]
+    fn once(&self) -> Outcome {
+        self.ship().arg("--once").run()
+    }
+
+    #[track_caller]
+    fn follow(&self) -> Process {
+        let mut shipper = self.ship().args(["--every", "0"]).start();
+        shipper.wait_for_stderr("ready");
+        shipper
+    }
+
+    #[track_caller]
+    fn verify(&self) -> Outcome {
+        self.vpnw().args(["verify", "book", "--sink", &self.url]).run()
+    }
+
+    #[track_caller]
+    fn verify_archive(&self) -> Outcome {
+        self.vpnw().args(["verify", &self.url]).run()
+    }
+
+    /// Waits until the sink vouches for the book's newest checkpoint.
+    #[track_caller]
+    fn wait_for_checkpoint(&self) {
+        let size = Checkpoint::latest(&self.book()).unwrap().unwrap().size;
+        wait_for("the checkpoint is stored", || {
+            self.verify().stdout.contains(&format!("up to entry {size} ")).then_some(())
+        });
+    }
+
+    /// Adds a segment, and leaves the book stopped.
+    fn record(&self, sends: usize) {
+        let mut store = self.open_book();
+        send(&mut store, sends);
+        store.end(None).unwrap();
+    }
+
+    /// Copies the book, as a backup would.
+    fn back_up(&self, name: &str) {
+        Command::new("cp").arg("-a").arg(self.book()).arg(self.machine.path(name)).run().success();
+    }
+
+    fn restore(&self, name: &str) {
+        fs::remove_dir_all(self.book()).unwrap();
+        Command::new("cp").arg("-a").arg(self.machine.path(name)).arg(self.book()).run().success();
+    }
+}
+
+/// The files below a folder, in order.
+fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let expand = |path: PathBuf| if path.is_dir() { files_below(&path) } else { vec![path] };
+    files_in(folder).into_iter().flat_map(expand).collect()
+}
