@@ -2,6 +2,7 @@
 //!
 //! `cargo xtask bench [PART]...` builds and runs this. `docs/performance.md` gives the method.
 
+mod door;
 mod ledger;
 mod load;
 mod observers;
@@ -20,6 +21,7 @@ const PARTS: &[(&str, Part)] = &[
     ("idle", recording::idle),
     ("guard", recording::guard),
     ("ledger", ledger::seal_and_verify),
+    ("door", door::rows),
 ];
 
 fn main() {

@@ -13,10 +13,12 @@ use crate::shell::{Run, command, source_files, workspace};
 /// The modules of the suite whose results depend on the kernel or on systemd.
 const MODULES: &[&str] = &[
     "doctor",
+    "door::identity",
     "guard::confinement",
     "guard::endings::sudoer",
     "guard::passes_through::root",
     "guard::records::sudoer",
+    "guard::ways_around::sudoer",
     "faults",
     "scenario",
 ];
