@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{Event, Kind};
 use crate::filter::Window;
+use crate::read::Item;
 
 /// A time in which something may have gone unrecorded.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -44,9 +45,6 @@ pub struct Coverage {
     /// When the first and the last event happened.
     pub recorded_from: Option<Timestamp>,
     pub recorded_to: Option<Timestamp>,
-    /// Entries that a lost mark counts, until the next event dates them.
-    #[serde(skip)]
-    undated_loss: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,47 +54,80 @@ struct Details {
     count: u64,
 }
 
-impl Coverage {
-    pub(crate) fn observe(&mut self, event: &Event<'_>, window: Window) {
-        self.date_loss(Some(event.ts), window);
+/// All that a ledger has said of its own limits, from which the [`Coverage`] of any time can be had.
+#[derive(Default)]
+pub(crate) struct Omissions {
+    gaps: Vec<Gap>,
+    /// Each time that a recorder started with other blind spots than the one before.
+    unseen: Vec<(Timestamp, Vec<String>)>,
+    refusals: Vec<(Timestamp, u64)>,
+    misread: u64,
+    pub recorded_from: Option<Timestamp>,
+    recorded_to: Option<Timestamp>,
+    /// The earliest and latest time of any event, whatever the clock did.
+    span: Option<(Timestamp, Timestamp)>,
+    /// Entries that a lost mark counts, until the next event dates them.
+    undated_loss: u64,
+}
+
+impl Omissions {
+    pub fn observe(&mut self, item: &Item<'_>) {
+        let event = match item {
+            Item::Event(event) => event,
+            Item::Lost(count) => return self.undated_loss = self.undated_loss.saturating_add(*count),
+        };
+        self.gaps.extend(self.loss(Some(event.ts)));
+        self.undated_loss = 0;
         self.recorded_from.get_or_insert(event.ts);
         self.recorded_to = Some(event.ts);
+        let (from, to) = self.span.unwrap_or((event.ts, event.ts));
+        self.span = Some((from.min(event.ts), to.max(event.ts)));
         match event.kind {
-            Kind::Gap => self.add(Gap::of(event), window),
-            Kind::RunStart if event.ts <= window.until => {
-                // A recorder that was replaced before the time asked about has no bearing on it.
-                if event.ts < window.since {
-                    self.unseen.clear();
+            Kind::Gap => self.gaps.push(Gap::of(event)),
+            Kind::RunStart => {
+                let unseen = event.fields_as::<Details>().unseen;
+                if self.unseen.last().is_none_or(|(_, before)| *before != unseen) {
+                    self.unseen.push((event.ts, unseen));
                 }
-                let mut unseen = event.fields_as::<Details>().unseen;
-                unseen.retain(|sentence| !self.unseen.contains(sentence));
-                self.unseen.append(&mut unseen);
             }
-            Kind::Refused if window.contains(event.ts) => {
-                self.refused = self.refused.saturating_add(event.fields_as::<Details>().count);
-            }
+            Kind::Refused => self.refusals.push((event.ts, event.fields_as::<Details>().count)),
             kind if event.misread && (kind.describes_flow() || kind == Kind::DnsQuery) => self.misread += 1,
             _ => {}
         }
     }
 
-    pub(crate) fn observe_loss(&mut self, count: u64) {
-        self.undated_loss = self.undated_loss.saturating_add(count);
+    pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
+        self.span
     }
 
     /// Lost entries lie between the event before their mark and the one at `next`.
-    pub(crate) fn date_loss(&mut self, next: Option<Timestamp>, window: Window) {
-        if self.undated_loss > 0 {
-            let count = Some(std::mem::take(&mut self.undated_loss));
-            self.add(Gap { from: self.recorded_to, to: next, cause: "lost".to_owned(), count }, window);
-        }
+    fn loss(&self, next: Option<Timestamp>) -> Option<Gap> {
+        let count = Some(self.undated_loss).filter(|&count| count > 0)?;
+        Some(Gap { from: self.recorded_to, to: next, cause: "lost".to_owned(), count: Some(count) })
     }
 
-    fn add(&mut self, gap: Gap, window: Window) {
-        if gap.overlaps(window) {
-            self.gaps.push(gap);
-        } else {
-            self.gaps_elsewhere += 1;
+    pub fn within(&self, window: Window) -> Coverage {
+        let gaps = self.gaps.iter().cloned().chain(self.loss(None));
+        let (gaps, elsewhere): (Vec<_>, Vec<_>) = gaps.partition(|gap| gap.overlaps(window));
+        let mut unseen = Vec::new();
+        for (started, sentences) in self.unseen.iter().filter(|(started, _)| *started <= window.until) {
+            // A recorder that was replaced before the time asked about has no bearing on it.
+            if *started < window.since {
+                unseen.clear();
+            }
+            let new: Vec<_> =
+                sentences.iter().filter(|sentence| !unseen.contains(*sentence)).cloned().collect();
+            unseen.extend(new);
+        }
+        let refusals = self.refusals.iter().filter(|(time, _)| window.contains(*time));
+        Coverage {
+            gaps,
+            gaps_elsewhere: elsewhere.len() as u64,
+            unseen,
+            refused: refusals.fold(0, |sum, (_, count)| sum.saturating_add(*count)),
+            misread: self.misread,
+            recorded_from: self.recorded_from,
+            recorded_to: self.recorded_to,
         }
     }
 }

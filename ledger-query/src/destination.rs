@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use crate::flow::{Bytes, Flow, Name, NameSource, Peer, Remark};
 use crate::process::file_name;
 use crate::sorted_set::SortedSet;
+use crate::track::Count;
 
 /// What flows must share to be one row.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -58,6 +59,15 @@ impl Traffic {
         last: Timestamp::MIN,
     };
 
+    /// One flow, before its counts.
+    pub(crate) fn of(flow: &Flow) -> Self {
+        Self { connections: 1, failed: flow.failed.into(), denied: flow.denied.into(), ..Self::NONE }
+    }
+
+    pub(crate) fn count(&mut self, count: &Count) {
+        self.add(&Self { bytes: count.bytes, first: count.first(), last: count.at, ..Self::NONE });
+    }
+
     pub fn sum(rows: &[Destination]) -> Self {
         let mut sum = Self::NONE;
         rows.iter().for_each(|row| sum.add(&row.traffic));
@@ -90,7 +100,11 @@ impl Details {
             sender.exe.iter().for_each(|exe| self.executables.insert(exe));
             sender.unit.iter().chain(&sender.container).for_each(|unit| self.units.insert(unit));
         }
-        self.names.extend(flow.names.iter().cloned());
+        for name in &flow.names {
+            if !self.names.contains(name) {
+                self.names.insert(name.clone());
+            }
+        }
         flow.remarks.iter().for_each(|remark| self.remarks.insert(remark));
     }
 }
@@ -115,6 +129,10 @@ impl Destination {
     pub fn host_source(&self) -> Option<NameSource> {
         let own = self.details.names.iter().filter(|name| Some(&name.host) == self.place.host.as_ref());
         own.map(|name| name.source).max()
+    }
+
+    pub fn is_alarming(&self) -> bool {
+        self.details.remarks.iter().any(Remark::is_alarming)
     }
 
     /// The kind of service that did work outside the cgroup, if this is one.
@@ -165,6 +183,10 @@ impl Serialize for Remarks<'_> {
                 Remark::Error(_) => map.serialize_entry("errors", &texts()),
                 Remark::PreExisting => map.serialize_entry("pre_existing", &true),
                 Remark::MadeOutside => map.serialize_entry("made_outside", &true),
+                Remark::BeganEarlier => map.serialize_entry("began_earlier", &true),
+                Remark::Denied(_) => map.serialize_entry("denied_by", &texts()),
+                Remark::WouldDeny(_) => map.serialize_entry("would_be_denied_by", &texts()),
+                Remark::NameDenied(_) => map.serialize_entry("name_denied_by", &texts()),
             }?;
         }
         map.end()
@@ -175,6 +197,7 @@ impl Remark {
     fn text(&self) -> Option<&str> {
         match self {
             Self::Delegates(text) | Self::NameMissing(text) | Self::Error(text) => Some(text),
+            Self::Denied(rule) | Self::WouldDeny(rule) | Self::NameDenied(rule) => Some(rule),
             _ => None,
         }
     }

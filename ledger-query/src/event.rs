@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use ledger_core::read::EventRef;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde::de::value::{Error, StrDeserializer};
 use smol_str::SmolStr;
 
@@ -12,6 +13,8 @@ pub(crate) enum Kind {
     RunStart,
     #[serde(rename = "gap")]
     Gap,
+    #[serde(rename = "heartbeat")]
+    Heartbeat,
     #[serde(rename = "overflow.refused")]
     Refused,
     #[serde(rename = "process.start")]
@@ -74,6 +77,7 @@ pub(crate) struct Fields {
     pub missing: Option<SmolStr>,
     pub ech: bool,
     pub disagrees: bool,
+    pub denied: Option<IgnoredAny>,
     pub bytes_up: u64,
     pub bytes_down: u64,
     pub error: Option<SmolStr>,
@@ -104,7 +108,8 @@ impl Parsed {
     pub fn event<'a>(&'a self, stored: EventRef<'a>) -> Event<'a> {
         static NO_FIELDS: std::sync::LazyLock<Fields> = std::sync::LazyLock::new(Fields::default);
         let (fields, misread) = (self.fields.as_ref().unwrap_or_else(|| &NO_FIELDS), self.fields.is_none());
-        Event { ts: self.ts, kind: self.kind, pid: stored.pid, conn: stored.conn, fields, misread, stored }
+        let (pid, conn) = (stored.pid, stored.conn);
+        Event { ts: self.ts, kind: self.kind, pid, conn, fields, misread, follows_unread: false, stored }
     }
 }
 
@@ -116,6 +121,8 @@ pub(crate) struct Event<'a> {
     pub fields: &'a Fields,
     /// Its fields could not be read, and `fields` is empty.
     pub misread: bool,
+    /// The segment before it was passed by.
+    pub follows_unread: bool,
     pub stored: EventRef<'a>,
 }
 

@@ -54,6 +54,14 @@ impl Default for Window {
 }
 
 impl Window {
+    pub(crate) fn is_all_time(&self) -> bool {
+        (self.since, self.until) == (Timestamp::MIN, Timestamp::MAX)
+    }
+
+    pub(crate) fn with_all_before(self) -> Self {
+        Self { since: Timestamp::MIN, ..self }
+    }
+
     /// The ends may come in either order, since the clock may step back.
     pub(crate) fn overlaps(&self, one: Timestamp, other: Timestamp) -> bool {
         one.min(other) <= self.until && one.max(other) >= self.since
@@ -69,6 +77,15 @@ fn any_of<T>(wanted: &[T], matches: impl FnMut(&T) -> bool) -> bool {
 }
 
 impl Filter {
+    /// The time whose events can bear on the answer. A process may have named its agent long ago.
+    pub(crate) fn reach(&self) -> Window {
+        if self.agents.is_empty() { self.window } else { self.window.with_all_before() }
+    }
+
+    pub(crate) fn is_only_a_time(&self) -> bool {
+        self.admits_process(None)
+    }
+
     /// Everything but the time.
     pub(crate) fn admits_flow(&self, flow: &Flow) -> bool {
         let is_ip = |host: &HostPattern| flow.peer.ip.is_some_and(|ip| host.matches(&ip.to_string()));
@@ -92,6 +109,10 @@ impl Filter {
     /// An event that has no destination.
     pub(crate) fn admits_process(&self, process: Option<&Process>) -> bool {
         self.hosts.is_empty() && self.admits_peer(None) && self.admits_senders(process.into_iter())
+    }
+
+    pub(crate) fn admits_agent(&self, agent: Option<&str>) -> bool {
+        any_of(&self.agents, |pattern| agent.is_some_and(|name| pattern.matches(name)))
     }
 
     fn admits_peer(&self, flow: Option<&Flow>) -> bool {

@@ -5,12 +5,15 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::event::{Event, Fields, Kind};
 use crate::process::Process;
 
 const PROTOCOLS: &[&str] = &["tcp", "udp", "unix", "icmp", "raw", "sctp", "packet", "vsock", "tun", "other"];
-const RECORDER_STOPPED: &str = "recorder stopped";
+/// The `proto` of a DNS question that was denied, and so reached no address.
+const QUESTION: &str = "dns";
+pub(crate) const RECORDER_STOPPED: &str = "recorder stopped";
 
 /// The other end of a flow, as observed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -80,6 +83,31 @@ pub enum Remark {
     /// It was open before the recorder started, so earlier bytes are unknown.
     PreExisting,
     MadeOutside,
+    /// Its start is not in the record, so its first count holds all earlier bytes too.
+    BeganEarlier,
+    /// The rule that refused it.
+    Denied(Box<str>),
+    /// The rule that would have refused it, had this not been a dry run.
+    WouldDeny(Box<str>),
+    /// The rule that denies a name which it claimed. Its address was allowed.
+    NameDenied(Box<str>),
+}
+
+impl Remark {
+    /// Whether a row that has it must be seen, however little it sent.
+    pub fn is_alarming(&self) -> bool {
+        use Remark::*;
+        matches!(self, Delegates(_) | Disagrees | Denied(_) | WouldDeny(_) | NameDenied(_))
+    }
+}
+
+/// What policy held against a flow.
+#[derive(Clone, Debug)]
+pub struct Objection {
+    pub time: jiff::Timestamp,
+    /// [`Remark::Denied`], [`Remark::WouldDeny`] or [`Remark::NameDenied`].
+    pub remark: Remark,
+    pub reason: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -117,6 +145,8 @@ pub struct Flow {
     pub writers: Vec<Arc<Process>>,
     pub bytes: Bytes,
     pub remarks: Vec<Remark>,
+    /// The first, if there were several.
+    pub objection: Option<Box<Objection>>,
     pub opened: bool,
     pub failed: bool,
     pub denied: bool,
@@ -124,6 +154,15 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// A flow of which the first that is known is a count.
+    pub(crate) fn under_way() -> Self {
+        Self { remarks: vec![Remark::BeganEarlier], ..Self::default() }
+    }
+
+    pub(crate) fn is_question(&self) -> bool {
+        self.peer.proto == QUESTION
+    }
+
     /// Takes in one of the flow's events, and returns the bytes that it adds. A repeated event changes nothing.
     pub(crate) fn apply(&mut self, event: &Event<'_>, process: Option<Arc<Process>>) -> Bytes {
         let fields = event.fields;
@@ -133,15 +172,14 @@ impl Flow {
         match event.kind {
             Kind::Attempt => self.begin(fields),
             Kind::Open => self.opened = true,
-            Kind::Name => self.claim(fields),
+            Kind::Name => self.claim(event),
             Kind::Error => {
                 (self.failed, self.ended) = (true, true);
                 self.remark(fields.error.as_deref().map(|error| Remark::Error(error.into())));
             }
             // The next recorder may carry the flow on.
             Kind::Close => self.ended = fields.reason.as_deref() != Some(RECORDER_STOPPED),
-            // A name may be denied on a flow that is already under way.
-            Kind::Deny => (self.denied, self.ended) = (true, !self.opened && self.bytes.up == 0),
+            Kind::Deny => self.deny(event),
             _ => {}
         }
         match process {
@@ -200,7 +238,8 @@ impl Flow {
         self.local_port = self.local_port.or(fields.local_port);
         if let (true, Some(host)) = (self.names.is_empty(), fields.host.as_deref()) {
             let source = fields.host_source.as_deref().and_then(NameSource::named);
-            self.add_name(host, source.unwrap_or(NameSource::Proxy), None);
+            let asked_of = if self.is_question() { NameSource::Dns } else { NameSource::Proxy };
+            self.add_name(host, source.unwrap_or(asked_of), None);
         }
     }
 
@@ -214,7 +253,29 @@ impl Flow {
         });
     }
 
-    fn claim(&mut self, fields: &Fields) {
+    fn deny(&mut self, event: &Event<'_>) {
+        let denial: Value = event.fields_as();
+        let rule = [&denial["text"], &denial["rule"]].into_iter().find_map(text_of).unwrap_or_default();
+        let is_dry_run = denial["dry_run"] == true;
+        self.object(event, if is_dry_run { Remark::WouldDeny(rule) } else { Remark::Denied(rule) });
+        if !is_dry_run {
+            // A reload may deny a flow that is already under way, and its last count is still to come.
+            (self.denied, self.ended) = (true, !self.opened && self.bytes.up == 0);
+        }
+    }
+
+    fn object(&mut self, event: &Event<'_>, remark: Remark) {
+        self.remark(Some(remark.clone()));
+        let reason = event.fields.reason.as_deref().map(Box::from);
+        self.objection.get_or_insert_with(|| Box::new(Objection { time: event.ts, remark, reason }));
+    }
+
+    fn claim(&mut self, event: &Event<'_>) {
+        let fields = event.fields;
+        if fields.denied.is_some() {
+            let rule = text_of(&event.fields_as::<Value>()["denied"]).unwrap_or_default();
+            self.object(event, Remark::NameDenied(rule));
+        }
         if let (Some(host), Some(source)) =
             (&fields.host, fields.source.as_deref().and_then(NameSource::named))
         {
@@ -230,11 +291,22 @@ impl Flow {
 
     /// A repeated name is left for the reader to drop, since a search here would slow a flow that has thousands.
     fn add_name(&mut self, host: &str, source: NameSource, port: Option<u32>) {
+        if self.names.is_empty() {
+            self.names.reserve_exact(2);
+        }
         self.names.push(Name { host: Arc::from(&*normal_host(host)), source, port });
     }
 
     fn remark(&mut self, remark: Option<Remark>) {
         self.remarks.extend(remark.filter(|remark| !self.remarks.contains(remark)));
+    }
+}
+
+fn text_of(value: &Value) -> Option<Box<str>> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.as_str().into()),
+        other => Some(other.to_string().into()),
     }
 }
 

@@ -18,6 +18,7 @@ mod log;
 mod lookups;
 mod overview;
 mod process;
+mod ranking;
 mod reach;
 mod read;
 mod recent;

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use ledger_core::Position;
 use ledger_core::read::{Entry, ReadError};
 
-use crate::coverage::Gap;
+use crate::coverage::{Gap, Omissions};
 use crate::event::{Event, Kind};
 use crate::filter::Filter;
 use crate::flow::Flow;
 use crate::process::{Process, Processes};
-use crate::read::{Answer, Item, Source, parse};
+use crate::read::{Answer, Extent, Item, Source, parse};
 
 /// An event as it is stored, and where.
 #[derive(Clone, Debug)]
@@ -81,9 +81,14 @@ impl Source<'_> {
         mut show: impl FnMut(Selected<'_>) -> ControlFlow<()>,
     ) -> Result<Answer<()>, ReadError> {
         // What has been shown cannot be taken back, so rewritten entries must be known beforehand.
-        let doubted = self.verify()?.doubted;
+        let (doubted, plan) = match filter.reach().is_all_time() {
+            true => (self.verify()?.doubted, None),
+            false => self.survey(filter).map(|(answer, plan)| (answer.report.doubted, plan))?,
+        };
         let mut selector = Selector::new(filter);
-        self.scan(filter.window, &doubted, |entry, item| selector.select(entry.position(), item, &mut show))
+        let select = |entry: &Entry<'_>, item: &Item<'_>| selector.select(entry.position(), item, &mut show);
+        let extent = Extent { plan: plan.as_ref(), doubted: &doubted };
+        Ok(self.pass(filter.window, extent, &mut Omissions::default(), select)?.answer)
     }
 }
 

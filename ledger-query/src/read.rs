@@ -1,23 +1,27 @@
 //! One pass over a ledger that verifies it and answers a question.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
 use jiff::Timestamp;
-use ledger_core::Position;
-use ledger_core::read::{Batch, Body, Entry, ReadError, ReadOptions, Report, Verdict, read_batches};
+use ledger_core::read::{Batch, Body, Entry, ReadError, ReadOptions, Report, Verdict, outline, read_batches};
+use ledger_core::{Position, RunId};
 use serde::{Serialize, Serializer};
 
-use crate::coverage::Coverage;
+use crate::coverage::{Coverage, Omissions};
 use crate::event::{Event, Parsed};
-use crate::filter::Window;
+use crate::filter::{Filter, Window};
+use crate::reach::{Plan, Reach, Want};
 use crate::tally::{Findings, Question, Tally};
+use crate::track::Tracker;
 
 /// A ledger or book to read.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub path: &'a Path,
-    /// What to trust. Leave its times open: a flow's name and a gap's record may lie outside the time asked about.
+    /// What to trust. Leave its times open: each question finds the segments that it needs.
     pub options: &'a ReadOptions,
     /// Told now and then how many more entries have been read.
     pub progress: &'a dyn Fn(u64),
@@ -52,6 +56,11 @@ impl<T> Answer<T> {
         self.coverage.recorded_from.filter(|&start| until < start || since < start && means_earlier)
     }
 
+    /// How many segments lie outside the time asked about, so that only their openings were checked.
+    pub fn segments_unread(&self) -> u64 {
+        self.report.segments.as_ref().map_or(0, |segments| segments.skipped)
+    }
+
     fn lacks_early_segments(&self) -> bool {
         self.report.removed.is_some()
             || self.report.segments.as_ref().is_some_and(|segments| segments.excerpt)
@@ -69,13 +78,15 @@ impl<T: Serialize> Serialize for Answer<T> {
             complete: bool,
             vouched_by: &'a [String],
             problems: Vec<String>,
+            segments_unread: u64,
             #[serde(flatten)]
             coverage: &'a Coverage,
         }
         let Self { found, report, coverage, .. } = self;
         let problems = report.problems.iter().map(ToString::to_string).collect();
         let (verdict, vouched_by) = (report.verdict, &report.vouched_by);
-        Flat { found, verdict, complete: self.is_complete(), vouched_by, problems, coverage }
+        let (complete, segments_unread) = (self.is_complete(), self.segments_unread());
+        Flat { found, verdict, complete, vouched_by, problems, segments_unread, coverage }
             .serialize(serializer)
     }
 }
@@ -113,24 +124,73 @@ pub(crate) fn without_doubted<T>(
     Ok(Answer { report, ..second })
 }
 
+/// The segments that a pass reads, and the entries in them that it leaves out.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extent<'a> {
+    pub plan: Option<&'a Plan>,
+    pub doubted: &'a [Position],
+}
+
+/// What one pass found, and what it lacked.
+pub(crate) struct Pass<T> {
+    pub answer: Answer<T>,
+    pub wants: BTreeSet<Want>,
+}
+
 impl Source<'_> {
     /// Where data went.
     pub fn destinations(self, question: &Question) -> Result<Answer<Findings>, ReadError> {
-        without_doubted(|doubted| {
-            let mut tally = Tally::new(question);
-            let answer = self.scan(question.filter.window, doubted, |_, item| {
-                if let Item::Event(event) = item {
-                    tally.observe(event);
-                }
-                ControlFlow::Continue(())
-            })?;
-            Ok(answer.with(tally.finish()))
+        let window = question.filter.window;
+        let before = |new_since| Window { until: window.until.max(new_since), ..window.with_all_before() };
+        let reach = question.new_since.map_or(question.filter.reach(), before);
+        let pass = |extent: Extent<'_>| {
+            let (mut tracker, mut tally) = (Tracker::default(), Tally::new(question));
+            let Pass { answer, wants } =
+                self.pass(window, extent, &mut Omissions::default(), |_, item| {
+                    if let Item::Event(event) = item {
+                        tracker.observe(event, &mut tally);
+                    }
+                    ControlFlow::Continue(())
+                })?;
+            tracker.open_flows().for_each(|record| _ = tally.add(record));
+            Ok(Pass { answer: answer.with(tally.finish()), wants })
+        };
+        Ok(self.settle(reach, pass)?.0)
+    }
+
+    /// The verdict, with what the ledger may lack in the time asked about, and the first segment that bears on it
+    /// if that is not the book's first.
+    pub fn coverage(self, filter: &Filter) -> Result<Answer<Option<RunId>>, ReadError> {
+        let (answer, plan) = self.survey(filter)?;
+        Ok(answer.with(plan.filter(|plan| plan.unread_start().is_some()).and_then(|plan| plan.first_read())))
+    }
+
+    /// Verifies what a question must read, and says which segments those are.
+    pub(crate) fn survey(self, filter: &Filter) -> Result<(Answer<()>, Option<Plan>), ReadError> {
+        self.settle(filter.reach(), |extent| {
+            self.pass(filter.window, extent, &mut Omissions::default(), |_, _| ControlFlow::Continue(()))
         })
     }
 
-    /// The verdict alone, with what the ledger may lack in `window`.
-    pub fn coverage(self, window: Window) -> Result<Answer<()>, ReadError> {
-        self.scan(window, &[], |_, _| ControlFlow::Continue(()))
+    /// Runs `pass` until it has read every segment that bears on `reach`, and has believed no rewritten entry.
+    pub(crate) fn settle<T>(
+        self,
+        reach: Window,
+        pass: impl Fn(Extent<'_>) -> Result<Pass<T>, ReadError>,
+    ) -> Result<(Answer<T>, Option<Plan>), ReadError> {
+        let mut plan = if reach.is_all_time() { None } else { Plan::new(outline(self.path)?, reach) };
+        loop {
+            let wants = RefCell::default();
+            let answer = without_doubted(|doubted| {
+                let passed = pass(Extent { plan: plan.as_ref(), doubted })?;
+                wants.replace(passed.wants);
+                Ok(passed.answer)
+            })?;
+            if !plan.as_mut().is_some_and(|plan| plan.grant(&wants.take())) {
+                return Ok((answer, plan));
+            }
+            plan.take_if(|plan| !plan.passes_any_by());
+        }
     }
 
     pub(crate) fn verify(self) -> Result<Report, ReadError> {
@@ -145,31 +205,46 @@ impl Source<'_> {
         )
     }
 
-    /// Shows `visit` each entry in order, except those from a `doubted` one to the end of its run.
-    /// Fields are parsed on the threads that verify.
+    /// Shows `visit` each entry of the whole ledger in order, except those from a `doubted` one to the end of its run.
     pub(crate) fn scan(
         self,
         window: Window,
         doubted: &[Position],
-        mut visit: impl FnMut(&Entry<'_>, &Item<'_>) -> ControlFlow<()>,
+        visit: impl FnMut(&Entry<'_>, &Item<'_>) -> ControlFlow<()>,
     ) -> Result<Answer<()>, ReadError> {
-        let mut coverage = Coverage::default();
+        Ok(self.pass(window, Extent { plan: None, doubted }, &mut Omissions::default(), visit)?.answer)
+    }
+
+    /// Shows `visit` each entry of `extent` in order. Fields are parsed on the threads that verify.
+    pub(crate) fn pass(
+        self,
+        window: Window,
+        Extent { plan, doubted }: Extent<'_>,
+        omissions: &mut Omissions,
+        mut visit: impl FnMut(&Entry<'_>, &Item<'_>) -> ControlFlow<()>,
+    ) -> Result<Pass<()>, ReadError> {
+        let options = plan.map_or_else(|| self.options.clone(), |plan| plan.options(self.options));
+        let mut reach = plan.map(|plan| Reach::new(plan, window));
+        omissions.recorded_from = plan.and_then(Plan::unread_start);
         let parse_all = |batch: &Batch| batch.entries().map(|entry| parse(&entry)).collect::<Vec<_>>();
-        let report = read_batches(self.path, self.options, parse_all, |batch, parsed| {
+        let mut follows_unread = false;
+        let report = read_batches(self.path, &options, parse_all, |batch, parsed| {
             (self.progress)(parsed.len() as u64);
+            follows_unread |= reach.as_mut().is_some_and(|reach| reach.enter(batch.run()));
             let end = doubted.iter().filter(|first| first.run == *batch.run()).map(|first| first.n).min();
             let believed = batch.entries().take_while(|entry| end.is_none_or(|end| entry.n < end));
             believed.zip(&parsed).try_for_each(|(entry, parsed)| {
-                let item = Item::new(&entry, parsed);
-                match &item {
-                    Item::Event(event) => coverage.observe(event, window),
-                    Item::Lost(count) => coverage.observe_loss(*count),
+                let mut item = Item::new(&entry, parsed);
+                if let Item::Event(event) = &mut item {
+                    event.follows_unread = std::mem::take(&mut follows_unread);
+                    reach.iter_mut().for_each(|reach| reach.observe(event));
                 }
+                omissions.observe(&item);
                 visit(&entry, &item)
             })
         })?;
-        coverage.date_loss(None, window);
-        Ok(Answer { found: (), report, coverage, window })
+        let answer = Answer { found: (), report, coverage: omissions.within(window), window };
+        Ok(Pass { answer, wants: reach.map(Reach::finish).unwrap_or_default() })
     }
 }
 

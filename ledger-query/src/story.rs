@@ -31,7 +31,7 @@ pub struct Ancestor {
     pub cmd: Option<String>,
     /// Empty if it had exited, or started outside the ledger.
     pub argv: Vec<String>,
-    parents: Vec<Ancestor>,
+    pub(crate) parents: Vec<Ancestor>,
 }
 
 struct Running {

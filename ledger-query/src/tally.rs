@@ -1,23 +1,18 @@
-//! Adds events up to destinations, in one pass. Only open flows and rows are held.
+//! Adds flows up to destinations.
 
-use std::collections::hash_map::Entry;
-use std::mem;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::destination::{Destination, Place, Traffic};
-use crate::event::{Event, Kind};
 use crate::filter::Filter;
-use crate::flow::{Bytes, Flow, NameSource, Peer};
+use crate::flow::{Flow, NameSource, Peer};
 use crate::lookups::{LookedUpDomain, Lookups};
-use crate::process::{Process, Processes};
-use crate::recent::Recent;
 use crate::rows::{self, Rows};
+use crate::track::{Count, Departure, Lookup, Record, Sink};
 
 #[derive(Clone, Debug)]
 pub enum GroupBy {
@@ -42,6 +37,8 @@ pub struct Findings {
     pub destinations: Vec<Destination>,
     pub lookups: Vec<LookedUpDomain>,
     pub departures: Vec<Departure>,
+    /// What went to the recorder's own socket, and so into this ledger. It is in no row.
+    pub door: Option<Traffic>,
 }
 
 impl Findings {
@@ -51,46 +48,14 @@ impl Findings {
     }
 }
 
-/// A process left the guarded cgroup, so what it sent afterwards is not recorded.
-#[derive(Clone, Debug, Serialize)]
-pub struct Departure {
-    pub time: Timestamp,
-    pub pid: Option<u32>,
-    pub exe: Option<Arc<str>>,
-    pub to: Option<String>,
-}
-
-/// A flow's name may come late, so it joins a row only when it ends.
-struct OpenFlow {
-    flow: Flow,
-    began: Timestamp,
-    last_event: Timestamp,
-    /// What falls in the time asked about; when grouping by hour, in its latest hour.
-    share: Option<Share>,
-    earlier_shares: Vec<Share>,
-}
-
-struct Share {
-    hour: Option<Arc<str>>,
-    traffic: Traffic,
-}
-
-/// Enough of an ended flow to tell a repeated event from news.
-struct EndedFlow {
-    row: Option<usize>,
-    bytes: Bytes,
-}
-
 pub(crate) struct Tally<'q> {
     question: &'q Question,
-    processes: Processes,
-    open: HashMap<u64, OpenFlow>,
-    ended: Recent<EndedFlow>,
     rows: Rows,
     /// The identities of destinations from before `new_since`.
     old: HashSet<Place>,
     lookups: Lookups,
     departures: Vec<Departure>,
+    door: Option<Traffic>,
     hours: Hours,
 }
 
@@ -98,91 +63,32 @@ impl<'q> Tally<'q> {
     pub fn new(question: &'q Question) -> Self {
         Self {
             question,
-            processes: Processes::default(),
-            open: HashMap::default(),
-            ended: Recent::default(),
             rows: Rows::default(),
             old: HashSet::default(),
             lookups: Lookups::default(),
             departures: Vec::new(),
-            hours: Hours::default(),
+            door: None,
+            hours: Hours { by: question.by.clone(), latest: None },
         }
     }
 
-    pub fn observe(&mut self, event: &Event<'_>) {
-        match (event.kind, event.conn) {
-            // These say nothing of their process, and are most of a ledger.
-            (Kind::Open | Kind::Totals | Kind::Close, Some(conn)) if self.open.contains_key(&conn) => {
-                self.flow_event(conn, event, None);
-            }
-            (kind, conn) => {
-                let process = self.processes.observe(event);
-                match (kind, conn) {
-                    (Kind::DnsQuery, _) => self.lookup(event, process.as_deref()),
-                    (Kind::ProcessLeave, _) => self.departure(event, process.as_deref()),
-                    (_, Some(conn)) if kind.describes_flow() => self.flow_event(conn, event, process),
-                    (Kind::Deny, None) => self.lone_denial(event, process),
-                    _ => {}
-                }
-            }
+    /// Takes note of a flow, and adds it to its rows if it is asked about. Returns the last of those.
+    pub fn add(&mut self, record: &Record) -> Option<usize> {
+        let Record { flow, began, counts, .. } = record;
+        let filter = &self.question.filter;
+        self.note_contact(flow);
+        if self.question.new_since.is_some_and(|since| *began < since) {
+            let place = Place::of(flow);
+            self.old.extend([identity(&place), identity(&Place { host: None, ..place })]);
         }
-    }
-
-    pub fn finish(mut self) -> Findings {
-        for flow in mem::take(&mut self.open).into_values() {
-            self.settle(flow);
+        let mut counts = counts.iter().filter(|count| count.is_in(filter.window)).peekable();
+        counts.peek().filter(|_| filter.admits_flow(flow))?;
+        let mut traffic = Traffic::of(flow);
+        if record.is_to_door {
+            counts.for_each(|count| traffic.count(count));
+            self.door.get_or_insert(Traffic::NONE).add(&traffic);
+            return None;
         }
-        let mut destinations = self.rows.into_vec();
-        if !self.old.is_empty() {
-            destinations.retain(|row| !self.old.contains(&identity(&row.place)));
-        }
-        rows::sort(&mut destinations, self.question.by.as_ref());
-        Findings { destinations, lookups: self.lookups.finish(), departures: self.departures }
-    }
-
-    fn flow_event(&mut self, conn: u64, event: &Event<'_>, process: Option<Arc<Process>>) {
-        let window = self.question.filter.window;
-        let mut entry = match self.open.entry(conn) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => match self.ended.get_mut(conn) {
-                // A recorder that takes over from a crashed one may end a flow again, with higher totals.
-                Some(ended) => {
-                    let more = ended.bytes.advance(event.fields);
-                    if let Some(row) = ended.row.filter(|_| window.contains(event.ts)) {
-                        self.rows.at(row).traffic.bytes.add(more);
-                    }
-                    return;
-                }
-                None => entry.insert_entry(OpenFlow::new(event.ts)),
-            },
-        };
-        entry.get_mut().apply(event, process, self.question, &mut self.hours);
-        if entry.get().flow.ended {
-            let flow = entry.remove();
-            let bytes = flow.flow.bytes;
-            let row = self.settle(flow);
-            self.ended.insert(conn, EndedFlow { row, bytes });
-        }
-    }
-
-    /// A refusal before there was any flow.
-    fn lone_denial(&mut self, event: &Event<'_>, process: Option<Arc<Process>>) {
-        let mut flow = OpenFlow::new(event.ts);
-        flow.apply(event, process, self.question, &mut self.hours);
-        self.settle(flow);
-    }
-
-    /// Adds a flow to its rows, and returns the last of them.
-    fn settle(&mut self, open: OpenFlow) -> Option<usize> {
-        let OpenFlow { flow, began, share, earlier_shares, .. } = open;
-        let place = Place::of(&flow);
-        // Other names that DNS gave for the address were not contacted for all we know.
-        let claimed = flow.names.iter().filter(|name| name.source != NameSource::Dns).map(|name| &name.host);
-        claimed.chain(&place.host).for_each(|host| self.lookups.exclude(host));
-        if self.question.new_since.is_some_and(|since| began < since) {
-            self.old.extend([identity(&place), identity(&Place { host: None, ..place.clone() })]);
-        }
-        let last_share = share.filter(|_| self.question.filter.admits_flow(&flow))?;
         let process = flow.process.as_deref();
         let group = match self.question.by {
             Some(GroupBy::Program) => process.and_then(|process| process.exe.clone()),
@@ -191,89 +97,103 @@ impl<'q> Tally<'q> {
             }
             _ => None,
         };
-        // A flow that spans hours is counted in the first, and only its bytes in the others.
-        let (mut connections, mut failed, mut denied) = (1, flow.failed.into(), flow.denied.into());
-        let mut add = |Share { hour, traffic }: Share, place: Place| {
-            let index = self.rows.index_of(Place { group: hour.or_else(|| group.clone()), ..place });
-            let row = self.rows.at(index);
-            row.traffic.add(&Traffic { connections, failed, denied, ..traffic });
-            row.details.add(&flow);
-            (connections, failed, denied) = (0, 0, 0);
-            index
-        };
-        for share in earlier_shares {
-            add(share, place.clone());
+        let mut index = None;
+        while let Some(first) = counts.next() {
+            let hour = self.hours.label(first.at);
+            traffic.count(first);
+            while let Some(count) = counts.next_if(|count| self.hours.label(count.at) == hour) {
+                traffic.count(count);
+            }
+            let place = Place { group: hour.or_else(|| group.clone()), ..Place::of(flow) };
+            let row = *index.insert(self.rows.index_of(place));
+            let row = self.rows.at(row);
+            // A flow that spans hours is counted in the first, and only its bytes in the others.
+            row.traffic.add(&std::mem::replace(&mut traffic, Traffic::NONE));
+            row.details.add(flow);
         }
-        Some(add(last_share, place))
+        index
     }
 
-    fn lookup(&mut self, event: &Event<'_>, asker: Option<&Process>) {
-        let Some(host) = event.fields.host.as_deref() else { return };
-        let to_resolver = event.conn.and_then(|conn| self.open.get(&conn)).map(|open| &open.flow);
-        let filter = &self.question.filter;
-        if self.question.new_since.is_some_and(|since| event.ts < since) {
+    /// Takes a flow's names off those that were only looked up.
+    pub fn note_contact(&mut self, flow: &Flow) {
+        // Other names that DNS gave for the address were not contacted for all we know.
+        let claimed = flow.names.iter().filter(|name| name.source != NameSource::Dns);
+        if !flow.is_question() {
+            claimed.chain(flow.name()).for_each(|name| self.lookups.exclude(&name.host));
+        }
+    }
+
+    pub fn finish(self) -> Findings {
+        let mut destinations = self.rows.into_vec();
+        if !self.old.is_empty() {
+            destinations.retain(|row| !self.old.contains(&identity(&row.place)));
+        }
+        rows::sort(&mut destinations, self.question.by.as_ref());
+        Findings {
+            destinations,
+            lookups: self.lookups.finish(),
+            departures: self.departures,
+            door: self.door,
+        }
+    }
+}
+
+impl Sink for Tally<'_> {
+    /// Keeps an hour's first count for its time, and the sum of the rest.
+    fn keep(&mut self, counts: &mut Vec<Count>, count: Count) {
+        if !count.is_in(self.question.filter.window) {
+            return;
+        }
+        match &mut counts[..] {
+            [.., first, rest] if self.hours.label(first.at) == self.hours.label(count.at) => {
+                rest.bytes.add(count.bytes);
+                rest.at = rest.at.max(count.at);
+            }
+            _ => counts.push(count),
+        }
+    }
+
+    fn ended(&mut self, record: Record) -> Option<usize> {
+        self.add(&record)
+    }
+
+    fn recounted(&mut self, row: usize, count: Count) {
+        if count.is_in(self.question.filter.window) {
+            self.rows.at(row).traffic.count(&count);
+        }
+    }
+
+    fn looked_up(&mut self, Lookup { host, time, to_resolver, asker }: Lookup<'_>) {
+        let (filter, asker) = (&self.question.filter, asker.map(|asker| &**asker));
+        if self.question.new_since.is_some_and(|since| time < since) {
             self.lookups.exclude(host);
-        } else if filter.window.contains(event.ts) && filter.admits_lookup(host, to_resolver, asker) {
+        } else if filter.window.contains(time) && filter.admits_lookup(host, to_resolver, asker) {
             let asker = asker.filter(|asker| asker.exe.is_some());
-            self.lookups.count(
-                host,
-                event.ts,
-                asker.or(to_resolver.and_then(|flow| flow.process.as_deref())),
-            );
+            self.lookups.count(host, time, asker.or(to_resolver.and_then(|flow| flow.process.as_deref())));
         }
     }
 
     /// Whatever is asked, a process that left before its end may have sent there unseen.
-    fn departure(&mut self, event: &Event<'_>, process: Option<&Process>) {
-        if event.ts <= self.question.filter.window.until {
-            let to = event.fields_as::<Value>()["to"].as_str().map(str::to_owned);
-            let exe = process.and_then(|process| process.exe.clone());
-            self.departures.push(Departure { time: event.ts, pid: event.pid, exe, to });
+    fn departed(&mut self, departure: Departure) {
+        if departure.time <= self.question.filter.window.until {
+            self.departures.push(departure);
         }
     }
 }
 
-impl OpenFlow {
-    fn new(began: Timestamp) -> Self {
-        Self { flow: Flow::default(), began, last_event: began, share: None, earlier_shares: Vec::new() }
-    }
-
-    fn apply(
-        &mut self,
-        event: &Event<'_>,
-        process: Option<Arc<Process>>,
-        question: &Question,
-        hours: &mut Hours,
-    ) {
-        let bytes = self.flow.apply(event, process);
-        // The bytes moved at some time since the flow's previous count.
-        let from = if bytes == Bytes::default() { event.ts } else { self.last_event };
-        if matches!(event.kind, Kind::Totals | Kind::Close) {
-            self.last_event = event.ts;
-        }
-        if !question.filter.window.overlaps(from, event.ts) {
-            return;
-        }
-        let hour = match &question.by {
-            Some(GroupBy::Hour(zone)) => Some(hours.label(event.ts, zone)),
-            _ => None,
-        };
-        self.earlier_shares.extend(self.share.take_if(|share| share.hour != hour));
-        let share = self.share.get_or_insert(Share { hour, traffic: Traffic::NONE });
-        share.traffic.add(&Traffic { bytes, first: event.ts, last: event.ts, ..Traffic::NONE });
-    }
+/// Names hours if the answer is grouped by them. It remembers the last, since events come in order.
+struct Hours {
+    by: Option<GroupBy>,
+    latest: Option<(i64, Arc<str>)>,
 }
-
-/// Names hours, and remembers the last, since events come in order.
-#[derive(Default)]
-struct Hours(Option<(i64, Arc<str>)>);
 
 impl Hours {
-    fn label(&mut self, time: Timestamp, zone: &TimeZone) -> Arc<str> {
+    fn label(&mut self, time: Timestamp) -> Option<Arc<str>> {
+        let Some(GroupBy::Hour(zone)) = &self.by else { return None };
         let minute = time.as_second().div_euclid(60);
-        self.0.take_if(|(known, _)| *known != minute);
+        self.latest.take_if(|(known, _)| *known != minute);
         let label = || time.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%dT%H:00%:z").to_string().into();
-        Arc::clone(&self.0.get_or_insert_with(|| (minute, label())).1)
+        Some(Arc::clone(&self.latest.get_or_insert_with(|| (minute, label())).1))
     }
 }
 

@@ -12,12 +12,14 @@
 //! sandbox.vpnw().arg("verify").arg(sandbox.book()).run().success().stdout_has("intact");
 //! ```
 
+mod browser;
 mod events;
 mod machine;
 mod process;
 mod sandbox;
 mod wait;
 
+pub use browser::Browser;
 pub use events::{events, of_type, wait_for_event};
 pub use machine::{has_program, in_vm, kernel_at_least, program, shared, skip, vpnw};
 pub use process::{CommandExt, Outcome, Process};

@@ -40,7 +40,12 @@ pub const FOR_VM: &[Package] = &[
     ("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
 ];
 
-pub const FOR_BENCHMARKS: &[Package] = &[("bpftrace", "/usr/bin/bpftrace"), ("openssl", "/usr/bin/openssl")];
+pub const FOR_BENCHMARKS: &[Package] = &[
+    ("bpftrace", "/usr/bin/bpftrace"),
+    ("curl", "/usr/bin/curl"),
+    ("dnsmasq-base", "/usr/sbin/dnsmasq"),
+    ("openssl", "/usr/bin/openssl"),
+];
 
 pub const FOR_EXAMPLES: &[Package] = &[("python3", "/usr/bin/python3")];
 

@@ -61,7 +61,7 @@ pub fn verify(
 }
 
 /// What one entry shows by itself.
-pub(super) enum Seen {
+pub(crate) enum Seen {
     /// A segment starts, after the entry that it names.
     Start(Option<Position>),
     Decision {
@@ -72,7 +72,7 @@ pub(super) enum Seen {
     },
 }
 
-pub(super) struct Checked {
+pub(crate) struct Checked {
     vault: Vault,
     prev_hash: Option<Hash>,
     /// `None` for a plan that redaction altered.
@@ -142,7 +142,7 @@ fn check(fields: &str, enclave: Option<&Verifier>) -> Option<Checked> {
 
 /// What the entries show in order.
 #[derive(Default)]
-pub(super) struct Audit {
+pub(crate) struct Audit {
     /// Each vault's last decision, and the number of holes before it.
     heads: IndexMap<Vault, (Hash, u64)>,
     /// Stretches that were not read: removed, left elsewhere, skipped or damaged. A link may lead into one.
@@ -199,9 +199,9 @@ impl Audit {
         self.heads.keys().cloned().collect()
     }
 
-    /// Adds the edits to `report`.
-    pub fn finish(self, report: &mut Report) -> Audited {
-        for (at, line, what) in self.edits {
+    /// Adds the edits that were found since the last call to `report`.
+    pub fn report_edits(&mut self, report: &mut Report) {
+        for (at, line, what) in self.edits.drain(..) {
             let what = format!("decision {at}: {what}");
             report.add_change(&file_of(&report.path, at.run), &what);
             report
@@ -210,6 +210,10 @@ impl Audit {
                 .filter(|added| added.what == what)
                 .for_each(|added| added.line = Some(line));
         }
+    }
+
+    pub fn finish(mut self, report: &mut Report) -> Audited {
+        self.report_edits(report);
         Audited { vaults: self.heads.len(), ..self.audited }
     }
 }

@@ -12,7 +12,7 @@ use ledger_core::{Hash, Position, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use self::audit::{Audit, Seen};
+pub(crate) use self::audit::{Audit, Seen};
 pub use self::audit::{Audited, Finding, verify};
 use crate::filter::Window;
 use crate::read::{Answer, Source, without_doubted};

@@ -1,4 +1,4 @@
-//! Ledgers with chosen events, for the tests of `where` and `log`.
+//! Ledgers with chosen events, for the tests of the queries.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -71,9 +71,24 @@ impl Book {
         self.add("connection.close", 0, conn, json!({"bytes_up": up, "bytes_down": 1}))
     }
 
-    pub fn rotate(&mut self) -> &mut Self {
+    pub fn sync(&mut self) -> &mut Self {
         self.store().sync().unwrap();
-        self.store().rotate().unwrap();
+        self
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path().join("book")
+    }
+
+    pub fn segments(&self) -> Vec<PathBuf> {
+        let files = self.path().read_dir().unwrap().map(|file| file.unwrap().path());
+        let mut segments: Vec<_> = files.filter(|file| file.extension() == Some("ledger".as_ref())).collect();
+        segments.sort();
+        segments
+    }
+
+    pub fn rotate(&mut self) -> &mut Self {
+        self.sync().store().rotate().unwrap();
         self
     }
 
@@ -84,7 +99,7 @@ impl Book {
 
     /// `vpnw` on this book. `line` is a subcommand and its options; a `_` in it stands for a space.
     pub fn command(&self, line: &str) -> Command {
-        query(self.dir.path(), &self.dir.path().join("book"), line)
+        query(self.dir.path(), &self.path(), line)
     }
 
     pub fn run(&self, line: &str) -> Outcome {

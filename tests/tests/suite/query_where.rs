@@ -301,3 +301,71 @@ fn bad_input_gets_one_line() {
     let home = tempfile::tempdir().unwrap();
     query(home.path(), &home.path().join("absent"), "where").run().code(2).one_line_error("absent");
 }
+
+#[test]
+fn a_late_hour_is_exact_without_reading_the_hours_before() {
+    let mut book = Book::new();
+    book.at("00:10:00")
+        .attempt(1, 1, json!({"ip": "192.0.2.1"}))
+        .name(1, "tls", "old.example")
+        .totals(1, 100);
+    for hour in 1..=20 {
+        book.rotate().at(&format!("{hour:02}:10:00"));
+        book.attempt(1, hour + 1, json!({"ip": "192.0.2.2"})).close(hour + 1, hour);
+        if hour == 16 {
+            book.totals(1, 5000);
+        }
+    }
+    book.add(
+        "connection.close",
+        0,
+        1,
+        json!({"proto": "tcp", "ip": "192.0.2.1", "port": 443, "bytes_up": 5070}),
+    );
+    book.end();
+    // Only a reading of this segment could tell.
+    crate::query_serve::overwrite(&book.segments()[5], "192.0.2.2", b'2');
+    let since = format!("--since {DAY}T20:00");
+    assert_eq!(book.rows(&since, &["host", "bytes_up"]), json!([["old.example", 70], [null, 20]]));
+    book.run(&format!("where {since}"))
+        .success()
+        .stdout_has("Not read: 1")
+        .stdout_has("`vpnw verify` checks them");
+    book.run(&format!("log {since} --host old.example")).success().stdout_has("bytes_up=5070");
+    book.run(&format!("where --new-since {DAY}T20:00 {since}")).code(1);
+}
+
+#[test]
+fn policy_and_the_door_are_told_apart_from_ordinary_flows() {
+    let mut book = Book::new();
+    book.add("run.start", 0, 0, json!({"door": "/run/door"}));
+    book.attempt(1, 1, json!({"proto": "unix", "path": "/run/door"})).close(1, 900);
+    book.attempt(1, 2, json!({"ip": "192.0.2.2"})).add(
+        "policy.deny",
+        1,
+        2,
+        json!({"rule": "default", "dry_run": true}),
+    );
+    book.close(2, 30).attempt(1, 3, json!({"ip": "192.0.2.3"}));
+    book.add("connection.name", 0, 3, json!({"source": "tls", "host": "b.example", "denied": "deny[1]"}))
+        .close(3, 20);
+    book.add(
+        "policy.deny",
+        1,
+        0,
+        json!({"proto": "dns", "host": "c.example", "rule": "deny[0]", "text": "c.*"}),
+    )
+    .end();
+    assert_eq!(
+        book.rows(
+            "",
+            &["bytes_up", "denied", "host_source", "would_be_denied_by", "name_denied_by", "denied_by"]
+        ),
+        json!([
+            [30, 0, null, ["default"], null, null],
+            [20, 0, "tls", null, ["deny[1]"], null],
+            [0, 1, "dns", null, null, ["c.*"]]
+        ])
+    );
+    book.run("where").stdout_has("900 B went to the recorder's door").stdout_has("dns question");
+}

@@ -1,5 +1,6 @@
-//! The options that `where` and `log` share.
+//! The options that the queries share.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -75,6 +76,17 @@ impl Filters {
             units: patterns(&self.unit),
             agents: patterns(&self.agent),
         })
+    }
+}
+
+/// As they were given.
+impl fmt::Display for Filters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { since, until, host, ip, port, program, pid, unit, agent } = self;
+        let names = ["since", "until", "host", "ip", "port", "program", "pid", "unit", "agent"];
+        let values = [since.as_slice(), until.as_slice(), host, ip, port, program, pid, unit, agent];
+        let mut given = names.iter().zip(values).filter(|(_, values)| !values.is_empty());
+        given.try_for_each(|(name, values)| write!(f, " --{name} {}", values.join(",")))
     }
 }
 

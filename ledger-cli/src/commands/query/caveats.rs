@@ -4,63 +4,76 @@ use std::io;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ledger_core::read::Verdict;
+use ledger_core::read::{Report, Verdict};
 use ledger_query::{Answer, Gap};
 
-use super::output::{ALARM, GOOD, Output, WARNING};
+use super::output::{ALARM, FAINT, GOOD, Output, WARNING};
 use super::words::{counted, moment};
 
 const GAPS_LISTED_MAX: usize = 10;
 
 pub fn print<T>(out: &mut Output, answer: &Answer<T>, zone: &TimeZone) -> io::Result<()> {
     let report = &answer.report;
-    let is_intact = report.verdict == Verdict::Intact;
-    out.line(if is_intact { GOOD } else { ALARM }, &report.headline())?;
-    for problem in report.problems.iter().skip(1) {
-        out.line(ALARM, &format!("also: {problem}"))?;
+    out.line(if report.verdict == Verdict::Intact { GOOD } else { ALARM }, &report.headline())?;
+    if !report.vouched_by.is_empty() {
+        out.line(FAINT, &format!("vouched for by {}", report.vouched_by.join(", ")))?;
     }
-    if !is_intact {
-        out.line(ALARM, "This answer comes only from the part that checks out.")?;
-        if report.key.is_some() && report.doubted.is_empty() {
-            out.line(WARNING, "Entries after the last good signature rest on the chain alone.")?;
-        }
-    }
+    faults(report).iter().try_for_each(|fault| out.line(ALARM, fault))?;
     print_omissions(out, answer, zone)
 }
 
 pub fn print_omissions<T>(out: &mut Output, answer: &Answer<T>, zone: &TimeZone) -> io::Result<()> {
+    omissions(answer, zone).iter().try_for_each(|omission| out.line(WARNING, omission))
+}
+
+/// What there is to say of a ledger that is not intact, beyond the headline.
+pub fn faults(report: &Report) -> Vec<String> {
+    let mut lines: Vec<_> =
+        report.problems.iter().skip(1).map(|problem| format!("also: {problem}")).collect();
+    if report.verdict != Verdict::Intact {
+        lines.push("This answer comes only from the part that checks out.".to_owned());
+        if report.key.is_some() && report.doubted.is_empty() {
+            lines.push("Entries after the last good signature rest on the chain alone.".to_owned());
+        }
+    }
+    lines
+}
+
+pub fn omissions<T>(answer: &Answer<T>, zone: &TimeZone) -> Vec<String> {
     let Answer { coverage, window, report, .. } = answer;
-    let mut warn = |text: String| out.line(WARNING, &text);
+    let mut lines = Vec::new();
     for gap in coverage.gaps.iter().take(GAPS_LISTED_MAX) {
-        warn(format!("The time asked about overlaps a gap {}.", describe(gap, zone)))?;
+        lines.push(format!("The time asked about overlaps a gap {}.", describe(gap, zone)));
     }
     if let more @ 1.. = coverage.gaps.len().saturating_sub(GAPS_LISTED_MAX) {
-        warn(format!("It overlaps {}; --json lists them all.", counted(more, "more gap")))?;
+        lines.push(format!("It overlaps {}; `vpnw where --json` lists them all.", counted(more, "more gap")));
     }
     if answer.has_undated_gap() {
-        warn(
-            "A segment was cut off, so the time asked about may overlap a gap; `vpnw verify` says where."
-                .to_owned(),
-        )?;
+        let text =
+            "A segment was cut off, so the time asked about may overlap a gap; `vpnw verify` says where.";
+        lines.push(text.to_owned());
     }
-    if let Some(from) = answer.late_start() {
-        warn(format!("The record starts only at {}.", moment(from, zone)))?;
-    }
+    lines
+        .extend(answer.late_start().map(|from| format!("The record starts only at {}.", moment(from, zone))));
     let is_after = |to: Timestamp| window.since > to || window.until > to && window.until != Timestamp::MAX;
     if let Some(to) = coverage.recorded_to.filter(|&to| is_after(to)) {
-        warn(format!("The last entry is from {}.", moment(to, zone)))?;
+        lines.push(format!("The last entry is from {}.", moment(to, zone)));
     }
-    if coverage.refused > 0 {
-        warn(format!(
-            "Refused for want of room to record them, and sent nothing: {}.",
-            counted(coverage.refused, "flow")
-        ))?;
+    if let unread @ 1.. = answer.segments_unread() {
+        let unread = counted(unread, "segment");
+        lines
+            .push(format!("Not read: {unread} outside this time, and the trace. `vpnw verify` checks them."));
     }
-    if coverage.misread > 0 {
-        warn(format!("Fields of the wrong type were left out of {}.", counted(coverage.misread, "event")))?;
+    if let refused @ 1.. = coverage.refused {
+        let refused = counted(refused, "flow");
+        lines.push(format!("Refused for want of room to record them, and sent nothing: {refused}."));
     }
-    report.notes.iter().try_for_each(|note| warn(note.clone()))?;
-    coverage.unseen.iter().try_for_each(|sentence| warn(format!("Unseen: {sentence}")))
+    if let misread @ 1.. = coverage.misread {
+        lines.push(format!("Fields of the wrong type were left out of {}.", counted(misread, "event")));
+    }
+    lines.extend(report.notes.iter().cloned());
+    lines.extend(coverage.unseen.iter().map(|sentence| format!("Unseen: {sentence}")));
+    lines
 }
 
 fn describe(gap: &Gap, zone: &TimeZone) -> String {

@@ -4,7 +4,7 @@ use std::io;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ledger_query::{Destination, Findings, LookedUpDomain, NameSource, Remark, Traffic};
+use ledger_query::{Departure, Destination, Findings, LookedUpDomain, NameSource, Remark, Traffic};
 
 use super::output::{ALARM, FAINT, Output, PLAIN, STRONG, WARNING};
 use super::table::{self, Align, Cell, Row};
@@ -37,6 +37,9 @@ pub fn print(
         out.line(PLAIN, "No destinations.")?;
     } else {
         print_table(out, found, grouped, rows_max, zone)?;
+    }
+    if let Some(door) = &found.door {
+        out.line(FAINT, &door_note(door))?;
     }
     print_lookups(out, &found.lookups, rows_max)?;
     if !found.departures.is_empty() {
@@ -79,13 +82,9 @@ pub fn shown(rows: &[Destination], rows_max: usize) -> impl Iterator<Item = &Des
     let (largest, rest) = rows.split_at(rows.len().min(rows_max));
     let mut warnings = 0;
     largest.iter().chain(rest.iter().filter(move |row| {
-        warnings += usize::from(is_alarming(row));
-        row.delegates().is_some() || is_alarming(row) && warnings <= rows_max
+        warnings += usize::from(row.is_alarming());
+        row.delegates().is_some() || row.is_alarming() && warnings <= rows_max
     }))
-}
-
-fn is_alarming(row: &Destination) -> bool {
-    row.delegates().is_some() || row.traffic.denied > 0 || row.details.remarks.contains(&Remark::Disagrees)
 }
 
 pub fn totals(traffic: &Traffic) -> String {
@@ -94,6 +93,10 @@ pub fn totals(traffic: &Traffic) -> String {
         vec![format!("{sent} sent and {received} received in {}", counted(traffic.connections, "flow"))];
     parts.extend(outcomes(traffic));
     parts.join(", ")
+}
+
+pub fn door_note(door: &Traffic) -> String {
+    format!("{} went to the recorder's door; its rows are in this ledger.", bytes(door.bytes.up))
 }
 
 fn outcomes(traffic: &Traffic) -> impl Iterator<Item = String> {
@@ -160,7 +163,7 @@ pub fn notes(row: &Destination) -> Cell {
     if let others @ [_, ..] = &other_names.map(words::name).collect::<Vec<_>>()[..] {
         notes.push(format!("also {}", some_of(others)));
     }
-    (if is_alarming(row) { ALARM } else { WARNING }, notes.join("; "))
+    (if row.is_alarming() { ALARM } else { WARNING }, notes.join("; "))
 }
 
 fn print_lookups(out: &mut Output, domains: &[LookedUpDomain], rows_max: usize) -> io::Result<()> {
@@ -196,14 +199,11 @@ pub fn lookup_heading(domain: &LookedUpDomain) -> String {
 }
 
 pub fn print_departures(out: &mut Output, found: &Findings, zone: &TimeZone) -> io::Result<()> {
-    found.departures.iter().try_for_each(|left| {
-        let who = format!("{}[{}]", left.exe.as_deref().unwrap_or_default(), left.pid.unwrap_or_default());
-        let (to, at) = (left.to.as_deref().unwrap_or("another"), moment(left.time, zone));
-        out.line(
-            ALARM,
-            &format!(
-                "LEFT THE CGROUP: {who} moved to {to} at {at}; what it sent from there is not recorded."
-            ),
-        )
-    })
+    found.departures.iter().try_for_each(|left| out.line(ALARM, &departure(left, zone)))
+}
+
+pub fn departure(left: &Departure, zone: &TimeZone) -> String {
+    let who = format!("{}[{}]", left.exe.as_deref().unwrap_or_default(), left.pid.unwrap_or_default());
+    let (to, at) = (left.to.as_deref().unwrap_or("another"), moment(left.time, zone));
+    format!("LEFT THE CGROUP: {who} moved to {to} at {at}; what it sent from there is not recorded.")
 }

@@ -14,7 +14,10 @@ use super::words;
 /// The flow's peer and the process stand at the front of the line already.
 const SHOWN_BY_FLOW: &[&str] = &["proto", "protocol", "ip", "port", "path", "netns", "proc", "exe"];
 /// For `--conn` and `--json` to show.
-const DETAIL: &[&str] = &["proc", "parents", "started", "args", "hooks"];
+const PROCESS_DETAIL: &[&str] = &["proc", "parents", "started", "args", "cmd", "netns"];
+const RUN_DETAIL: &[&str] = &["hooks", "probes", "boot_id", "book", "previous", "sealing", "sealed", "tree"];
+const ROW_DETAIL: &[&str] = &["caller"];
+const DECISION_DETAIL: &[&str] = &["caller", "plan", "inputs", "attestation", "timestamp", "prev_hash"];
 
 pub fn print(out: &mut Output, selected: &Selected<'_>, zone: &TimeZone) -> io::Result<()> {
     match *selected {
@@ -56,12 +59,18 @@ fn describe(event: &StoredEvent<'_>, flow: Option<&Flow>, process: Option<&Proce
 
     let mut line = parts.iter().fold(String::new(), |line, part| line + " " + part);
     let fields = serde_json::Deserializer::from_str(&event.fields).deserialize_map(InOrder);
-    for (key, value) in fields.unwrap_or_default() {
-        let (key, value) = (key.as_str(), unquoted(value.get()));
+    let details = match &*event.kind {
+        "member.row" => ROW_DETAIL,
+        "member.decision" => DECISION_DETAIL,
+        kind if kind.starts_with("process.") => PROCESS_DETAIL,
+        kind if kind.starts_with("run.") => RUN_DETAIL,
+        _ => &[],
+    };
+    for (key, raw) in fields.unwrap_or_default() {
+        let (key, value) = (key.as_str(), unquoted(raw.get()));
         let is_the_name =
             name.is_some_and(|name| key == "host_source" || key == "host" && *name.host == *value);
-        let is_detail =
-            DETAIL.contains(&key) && ["process.", "run."].iter().any(|kind| event.kind.starts_with(kind));
+        let is_detail = details.contains(&key) || ["null", "[]"].contains(&raw.get()) && !details.is_empty();
         if !(is_the_name || is_detail || flow.is_some() && SHOWN_BY_FLOW.contains(&key)) {
             write!(line, " {key}={value}").expect("a string takes any write");
         }

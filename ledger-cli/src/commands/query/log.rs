@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::bail;
 use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
+use ledger_core::Position;
 use ledger_core::read::{FollowError, Follower, Progress, Start, Verdict};
 use ledger_query::{Answer, Filter, Selected, Selector};
 
@@ -37,6 +38,9 @@ pub struct Args {
     /// Go on printing events as they are sealed
     #[arg(short, long)]
     follow: bool,
+    /// With --follow: start after this entry
+    #[arg(long, value_name = "RUN:N", requires = "follow")]
+    after: Option<Position>,
     /// Tell the story of one flow
     #[arg(long, value_name = "ID", conflicts_with_all = ["follow", "Filters"])]
     conn: Option<u64>,
@@ -59,7 +63,7 @@ fn answer(args: &Args) -> anyhow::Result<ExitCode> {
         Printer { out: Output::stdout(), json: args.json, zone: now.time_zone().clone(), printed: Ok(()) };
     match args.conn {
         Some(conn) => tell_story(&path, conn, printer),
-        None if args.follow => follow(&path, &filter, printer),
+        None if args.follow => follow(&path, &filter, args.after, printer),
         None => list(&path, &filter, printer),
     }
 }
@@ -86,15 +90,21 @@ fn tell_story(path: &Path, conn: u64, mut printer: Printer) -> anyhow::Result<Ex
     printer.finish(&answer)
 }
 
-/// A follower does not ask who vouches, so the ledger is verified in full before it starts and after it stops.
-fn follow(path: &Path, filter: &Filter, mut printer: Printer) -> anyhow::Result<ExitCode> {
-    let verify = || ask(path, true, |source| source.coverage(filter.window));
+/// A follower does not ask who vouches, so the ledger is verified before it starts and after it stops.
+fn follow(
+    path: &Path,
+    filter: &Filter,
+    after: Option<Position>,
+    mut printer: Printer,
+) -> anyhow::Result<ExitCode> {
+    let verify = || ask(path, true, |source| source.coverage(filter));
     let before = verify()?;
     if before.report.verdict == Verdict::Changed {
         return list(path, filter, printer);
     }
     caveats::print(&mut Output::stderr(), &before, &printer.zone).ok();
-    let mut follower = Follower::open(path, Start::Beginning)?;
+    let start = after.or(before.found.map(|run| Position { run, n: 0 }));
+    let mut follower = Follower::open(path, start.map_or(Start::Beginning, Start::After))?;
     let mut selector = Selector::new(filter);
     while printer.printed.is_ok() {
         let progress = follower.poll(|entry| selector.feed(&entry, &mut |selected| printer.show(&selected)));

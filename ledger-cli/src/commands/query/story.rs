@@ -13,12 +13,7 @@ pub fn print(out: &mut Output, conn: u64, story: &Story, zone: &TimeZone) -> io:
     let direction = if flow.peer.inbound { "from" } else { "to" };
     let name = flow.name().map_or(words::NO_NAME.to_owned(), words::name);
     out.line(STRONG, &format!("Flow {conn} {direction} {}, {name}", words::peer(&flow.peer)))?;
-    let outcome = match flow {
-        _ if flow.denied => "denied",
-        _ if flow.failed => "failed",
-        _ if flow.ended => "closed",
-        _ => "still open at the last entry",
-    };
+    let outcome = words::outcome(flow);
     out.line(PLAIN, &format!("  {outcome}; {}", words::exact_bytes(flow.bytes)))?;
     flow.remarks.iter().try_for_each(|remark| out.line(WARNING, &format!("  {}", words::remark(remark))))?;
 

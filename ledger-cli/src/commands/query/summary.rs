@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use jiff::tz::TimeZone;
 use ledger_core::read::{Follower, Progress, Start, Verdict};
-use ledger_query::{Answer, Filter, Findings, Question, Selected, Selector};
+use ledger_query::{Answer, Filter, Findings, Question, Selected, Selector, StoredEvent};
 
 use super::destinations::{self, lookup_heading, name, notes, totals};
 use super::log::POLL_INTERVAL;
@@ -17,6 +17,8 @@ use super::table::{self, Align, Row};
 use super::words::{self, bytes, counted};
 use super::{ask, caveats, event_line};
 
+/// Shown live although they belong to no flow.
+const LIVE_KINDS: [&str; 2] = ["gap", "policy.deny"];
 const ROWS_MAX: usize = 5;
 const COLUMNS: [(&str, Align); 4] =
     [("SENT", Align::Right), ("NAME", Align::Left), ("ADDRESS", Align::Left), ("NOTES", Align::Left)];
@@ -98,8 +100,8 @@ fn print_live(ledger: &Path, wait: impl Fn() -> bool) -> anyhow::Result<()> {
     let mut more_may_come = true;
     loop {
         let mut show = |selected: Selected<'_>| {
-            if !matches!(selected, Selected::Event { event, .. } if event.conn.is_none() && event.kind != "gap")
-            {
+            let is_shown = |event: &StoredEvent| event.conn.is_some() || LIVE_KINDS.contains(&&*event.kind);
+            if !matches!(selected, Selected::Event { event, .. } if !is_shown(event)) {
                 event_line::print(&mut out, &selected, &zone).ok();
             }
             ControlFlow::Continue(())

@@ -29,12 +29,6 @@ Exits with 1 if the ledger is changed or cut short, and 2 if it cannot be checke
 pub struct Args {
     #[command(flatten)]
     ledger: Ledger,
-    /// Group the destinations
-    #[arg(long, ignore_case = true)]
-    by: Option<By>,
-    /// Only destinations and names that the ledger does not show before this time
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    new_since: Option<String>,
     /// Show every row on a terminal too, not just the largest and the flagged ones
     #[arg(long)]
     all: bool,
@@ -44,6 +38,18 @@ pub struct Args {
     /// Print CSV, with the verdict on standard error
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    #[command(flatten)]
+    asked: Asked,
+}
+
+#[derive(clap::Args)]
+pub struct Asked {
+    /// Group the destinations
+    #[arg(long, ignore_case = true)]
+    by: Option<By>,
+    /// Only destinations and names that the ledger does not show before this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    new_since: Option<String>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -55,21 +61,27 @@ enum By {
     Hour,
 }
 
+impl Asked {
+    pub fn parse(&self, now: &ZonedDateTime) -> anyhow::Result<Question> {
+        Ok(Question {
+            filter: self.filters.parse(now)?,
+            by: self.by.map(|by| match by {
+                By::Program => GroupBy::Program,
+                By::Unit => GroupBy::Unit,
+                By::Hour => GroupBy::Hour(now.time_zone().clone()),
+            }),
+            new_since: args::time("--new-since", self.new_since.as_deref(), Edge::Start, now)?,
+        })
+    }
+}
+
 pub fn run(args: &Args) -> ExitCode {
     exit(answer(args))
 }
 
 fn answer(args: &Args) -> anyhow::Result<ExitCode> {
     let now = ZonedDateTime::now();
-    let question = Question {
-        filter: args.filters.parse(&now)?,
-        by: args.by.map(|by| match by {
-            By::Program => GroupBy::Program,
-            By::Unit => GroupBy::Unit,
-            By::Hour => GroupBy::Hour(now.time_zone().clone()),
-        }),
-        new_since: args::time("--new-since", args.new_since.as_deref(), Edge::Start, &now)?,
-    };
+    let question = args.asked.parse(&now)?;
     let answer = ask(&args.ledger.resolve()?, true, |source| source.destinations(&question))?;
     conclude(&answer.report, print(args, &question, &answer, now.time_zone()))
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ledger_query::{Bytes, Name, Peer, Remark};
+use ledger_query::{Bytes, Flow, Name, Peer, Remark};
 
 pub const NO_NAME: &str = "no name seen";
 const LISTED_MAX: usize = 3;
@@ -54,9 +54,19 @@ pub fn peer(peer: &Peer) -> String {
         (None, Some(path), Some(port)) => format!("{path}:{port}"),
         (None, Some(path), None) => path.to_string(),
         (None, None, Some(port)) => format!("port {port}"),
+        (None, None, None) if proto == "dns" => "question".to_owned(),
         (None, None, None) => "peer not seen".to_owned(),
     };
     format!("{proto}{protocol} {place}")
+}
+
+pub fn outcome(flow: &Flow) -> &'static str {
+    match flow {
+        _ if flow.denied => "denied",
+        _ if flow.failed => "failed",
+        _ if flow.ended => "closed",
+        _ => "still open",
+    }
 }
 
 pub fn name(name: &Name) -> String {
@@ -73,6 +83,11 @@ pub fn remark(remark: &Remark) -> String {
         Remark::Error(error) => error.to_string(),
         Remark::PreExisting => "open before recording, earlier bytes unknown".to_owned(),
         Remark::MadeOutside => "socket made outside the cgroup".to_owned(),
+        Remark::BeganEarlier => "began before the record, so earlier bytes are included".to_owned(),
+        Remark::Denied(rule) if rule.is_empty() => "no rule given".to_owned(),
+        Remark::Denied(rule) => format!("rule: {rule}"),
+        Remark::WouldDeny(rule) => format!("LET THROUGH BY A DRY RUN, against rule: {rule}"),
+        Remark::NameDenied(rule) => format!("DENIED NAME ON AN ALLOWED ADDRESS, rule: {rule}"),
     }
 }
 
