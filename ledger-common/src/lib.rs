@@ -5,6 +5,7 @@
 //! why codes are newtypes with constants rather than enums.
 #![no_std]
 
+mod fence;
 mod field;
 mod flow;
 mod policy;
@@ -12,6 +13,7 @@ mod process;
 mod record;
 mod state;
 
+pub use fence::{Fence, Pattern, WINDOW_BYTES, Window};
 pub use field::{ABSENT, Field, Layout};
 pub use flow::{Ending, Flow, FlowKey, Origin, Peer, Phase, Proto};
 pub use policy::{Asker, Class, Mode, RESOLVED_MAX, Resolved, RuleKey, Ruling};

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! vpnw                                    vpnw-ledgerd --guard REQUEST
+//! Terms ->                                the policy, which can be too long for an argument
 //!                 <- Report::Ready        the waiting command is in its cgroup, the probes are attached
 //! Finish ->                               the command has ended
 //!                 <- Report::Ended        nothing runs in the cgroup any more, the ledger is ended
@@ -14,6 +15,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::Written;
+use crate::redact::Rules;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     /// The abstract name on which `vpnw` listens.
@@ -25,6 +29,21 @@ pub struct Request {
     pub state_dir: PathBuf,
     pub ledger: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Terms {
+    /// Read by `vpnw`, so with the caller's rights.
+    pub policy: Option<Written>,
+    pub allow_unix_sockets: bool,
+    pub redact: Rules,
+}
+
+impl Terms {
+    /// Whether there is a policy, and this is no dry run.
+    pub fn are_enforced(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| !policy.options.dry_run)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,6 +61,10 @@ pub struct Ready {
     pub trace: PathBuf,
     /// The command's cgroup. The caller may write to its `cgroup.kill`.
     pub cgroup: PathBuf,
+    /// The socket on which the command may send rows.
+    pub door: PathBuf,
+    /// Whether the recorder's probes keep the command from services' Unix sockets and from odd socket families.
+    pub fenced: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,6 +72,8 @@ pub struct Sealed {
     /// Not where it was at first, if the command took that name away.
     pub ledger: PathBuf,
     pub last_hash: String,
+    /// As in `run.end`.
+    pub denied: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -32,8 +32,13 @@ pub fn active() -> Option<&'static State> {
 /// The state, if the running task is guarded.
 #[inline(always)]
 pub fn in_guarded_task() -> Option<&'static State> {
+    active().filter(|state| guards_current(state))
+}
+
+#[inline(always)]
+pub fn guards_current(state: &State) -> bool {
     // SAFETY: the helper takes any level.
-    active().filter(|state| is_guarded(state, unsafe { bpf_get_current_ancestor_cgroup_id(level(state)) }))
+    is_guarded(state, unsafe { bpf_get_current_ancestor_cgroup_id(level(state)) })
 }
 
 #[inline(always)]
@@ -55,9 +60,15 @@ pub fn guards_sock(state: &State, sock: Object) -> bool {
 
 #[inline(always)]
 fn guards_cgroup(state: &State, cgroup: Object) -> bool {
-    let level = state.level.get();
-    u64::from(cgroup.get::<u32>(Field::CgroupLevel)) >= level
-        && is_guarded(state, id(ancestor(cgroup, level)))
+    is_within(cgroup, state.cgroup.get(), state.level.get())
+}
+
+/// Whether `cgroup` is the one with this id and depth, or below it.
+#[inline(always)]
+pub fn is_within(cgroup: Object, outer: u64, level: u64) -> bool {
+    outer != 0
+        && u64::from(cgroup.get::<u32>(Field::CgroupLevel)) >= level
+        && id(ancestor(cgroup, level)) == outer
 }
 
 #[inline(always)]

@@ -58,7 +58,9 @@ impl Enforcer {
     /// On an error the policy in force stays.
     pub fn install(&mut self, policy: Option<Arc<Policy>>) -> Result<()> {
         if policy.is_some() && !self.forwarders.contains_key(&self.home) {
-            self.listen(self.home, None).context("cannot open the recorder's DNS port")?;
+            self.listen(self.home, None).context(
+                "cannot open the recorder's DNS port; under systemd, add the drop-in /usr/share/vpnw/recorder-policy.conf",
+            )?;
         }
         self.unlist_closed_ports();
         lock(&self.shared.rules).install(policy).context("cannot give the kernel the policy")

@@ -76,6 +76,7 @@ impl Drop for Cage {
         if let Err(error) = empty(&self.folder).and_then(|()| remove(&self.folder)) {
             tracing::warn!("cannot remove cgroup {}: {error}", self.folder.display());
         }
+        crate::probes::fence::sweep();
     }
 }
 

@@ -1,12 +1,12 @@
 //! The `vpnw` that asked for the run: connecting to it, and checking what it asks.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
 use anyhow::{Context, Result, ensure};
-use ledger_core::guard_protocol::Request;
+use ledger_core::guard_protocol::{Request, Terms};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{ForkResult, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, fork, setresuid, setsid};
@@ -14,6 +14,8 @@ use procfs::process::Process;
 
 /// A uid that no account has. One process may signal another, or change its limits, by its real or saved uid.
 const NO_ACCOUNT: Uid = Uid::from_raw(0x7fff_fffe);
+/// Room for the largest policy file with every byte escaped.
+const TERMS_BYTES_MAX: u64 = 64 << 20;
 
 pub struct Caller {
     pub socket: UnixStream,
@@ -51,6 +53,14 @@ impl Caller {
         dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).and_then(|()| dup2_stderr(&socket))?;
         connected.write_all(&[0])?;
         Ok(Self { socket, credentials })
+    }
+
+    /// The caller sends nothing more until it has an answer, so the buffer takes no later message.
+    pub fn terms(&self) -> Result<Terms> {
+        let mut line = String::new();
+        BufReader::new((&self.socket).take(TERMS_BYTES_MAX)).read_line(&mut line)?;
+        serde_json::from_str(&line)
+            .context("vpnw sent no terms; install vpnw and vpnw-ledgerd of one release")
     }
 
     pub fn uid(&self) -> u32 {

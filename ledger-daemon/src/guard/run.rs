@@ -9,18 +9,21 @@ use std::time::Duration;
 use anyhow::Context;
 use ledger_core::RunId;
 use ledger_core::guard_protocol::{Blame, Failure, Fault, Finish, Ready, Report, Request, Sealed, send};
-use ledger_core::layout::{State, default_trace};
+use ledger_core::layout::{State, default_trace, guard_socket};
 use ledger_core::store::{Keys, Options, StoreError, Trace};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Group, Pid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use super::cage::{self, Cage};
 use super::caller::Caller;
 use super::files::RunFiles;
+use super::terms::Enforcement;
 use crate::cgroup::Target;
+use crate::door::{Entrance, remove_stale_guard_sockets};
 use crate::recorder::{OnStop, Output, Recorder, Settings, Tuning};
+use crate::service::READERS;
 
 /// How long the command has to end by itself once the recorder is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -32,9 +35,12 @@ pub fn record(request: &Request, caller: &Caller) -> Result<Sealed, Failure> {
     let _context = runtime.enter();
     let told_to_stop = told_to_stop().blame(Fault::Internal)?;
 
+    let terms = caller.terms().blame(Fault::Internal)?;
     let run = RunId::random();
     let command = caller.command(request).blame(Fault::Internal)?;
     let cage = Cage::around(&command, run.as_str(), caller.uid()).blame(Fault::Machine)?;
+    let target = Target::exact(cage.folder()).blame(Fault::Machine)?;
+    let enforcement = Enforcement::set_up(&terms, &target)?;
 
     let state = State::new(&request.state_dir);
     let made = state
@@ -43,8 +49,18 @@ pub fn record(request: &Request, caller: &Caller) -> Result<Sealed, Failure> {
     made.blame(Fault::Usage)?;
     let ledger = request.ledger.clone().unwrap_or_else(|| state.run(&run));
     let trace = request.trace.clone().unwrap_or_else(|| default_trace(&ledger));
-    let ready = Ready { run: run.to_string(), ledger, trace, cgroup: cage.folder().to_owned() };
-    let (recorder, files) = start(&ready, run, &state, [caller.uid(), request.uid], || cage.admit(&command))?;
+    let ready = Ready {
+        run: run.to_string(),
+        ledger,
+        trace,
+        cgroup: cage.folder().to_owned(),
+        door: guard_socket(&run),
+        fenced: enforcement.fenced,
+    };
+    let mut settings = settings(&ready, run, &state, target, enforcement);
+    settings.tuning.redact = terms.redact;
+    remove_stale_guard_sockets();
+    let (recorder, files) = start(&ready, settings, [caller.uid(), request.uid], || cage.admit(&command))?;
 
     // If `vpnw` is gone, so is the command, and the ledger is ended like any other.
     let _ = send(&caller.socket, &Report::Ready(ready));
@@ -54,23 +70,31 @@ pub fn record(request: &Request, caller: &Caller) -> Result<Sealed, Failure> {
 
     drop(cage);
     let _ = caller.socket.shutdown(Shutdown::Read);
-    let last_hash = ended.blame(Fault::Internal)?.head.to_string();
-    Ok(Sealed { ledger: files.settle(&state.run(&run)).blame(Fault::Internal)?, last_hash })
+    let ended = ended.blame(Fault::Internal)?;
+    let (last_hash, denied) = (ended.head.to_string(), ended.totals.denied);
+    Ok(Sealed { ledger: files.settle(&state.run(&run)).blame(Fault::Internal)?, last_hash, denied })
+}
+
+fn settings(ready: &Ready, run: RunId, state: &State, target: Target, enforcement: Enforcement) -> Settings {
+    let mut options =
+        Options { trace: Trace::At(ready.trace.clone()), ..Options::new(Keys::Ring(state.keyring())) };
+    if !enforcement.open.is_empty() {
+        options.start.insert("open".into(), enforcement.open.into());
+    }
+    let output = Output::Ledger(ready.ledger.clone(), run);
+    let group = Group::from_name(READERS).ok().flatten().map(|group| group.gid.as_raw());
+    let door = Some(Entrance { path: ready.door.clone(), group });
+    let tuning = Tuning { policy: enforcement.policy, ..Tuning::default() };
+    Settings { target, output, door, options, tuning, on_stop: OnStop::Detach }
 }
 
 /// Makes the files, attaches the probes and admits the command, or else leaves no file.
 fn start(
     ready: &Ready,
-    run: RunId,
-    state: &State,
+    settings: Settings,
     readers: [u32; 2],
     admit: impl FnOnce() -> anyhow::Result<()> + Send,
 ) -> Result<(Recorder, RunFiles), Failure> {
-    let target = Target::exact(&ready.cgroup).blame(Fault::Machine)?;
-    let options =
-        Options { trace: Trace::At(ready.trace.clone()), ..Options::new(Keys::Ring(state.keyring())) };
-    let output = Output::Ledger(ready.ledger.clone(), run);
-    let settings = Settings { target, output, options, tuning: Tuning::default(), on_stop: OnStop::Detach };
     // A move between cgroups sleeps for many milliseconds, so the probes load meanwhile.
     let (started, admitted) = std::thread::scope(|scope| {
         let admitting = scope.spawn(admit);

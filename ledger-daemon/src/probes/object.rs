@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData};
@@ -11,12 +13,12 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::btf::Types;
-use super::hook::{Anchor, Plan};
+use super::hook::{Anchor, Plan, attach_all};
 use super::links::rejection;
 use super::pins::Pins;
 use super::sys;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The tables that only the probes may change.
 const FROZEN: [&str; 7] = ["FLOWS", "MEMBERS", "WRITERS", "OWNERS", "DELIVERIES", "SOCKETS", "ASKERS"];
@@ -33,7 +35,9 @@ pub struct Object {
 impl Object {
     /// Makes the tables, or opens the pinned ones. Of the programs, only the sweep is loaded.
     pub fn load(pins: Option<&Pins>) -> Result<Self> {
-        let kernel = read_kernel_btf()?;
+        let kernel = Arc::<[u8]>::from(read_kernel_btf()?);
+        let for_aya = kernel.clone();
+        let btf = thread::spawn(move || Btf::parse(&for_aya, Endianness::default()));
         let types = Types::parse(&kernel)?;
         let (layout, generation) = (types.layout()?, fingerprint(OBJECT));
         let mut loader = EbpfLoader::new();
@@ -57,7 +61,7 @@ impl Object {
         program::<RawTracePoint>(&mut ebpf, "sweep")?
             .load()
             .map_err(|error| rejection("sweep", error.into()))?;
-        let btf = Btf::parse(&kernel, Endianness::default())?;
+        let btf = btf.join().expect("parsing does not panic")?;
         Ok(Self { generation, ebpf, plan: Plan::for_kernel(&types), btf })
     }
 }
@@ -74,9 +78,7 @@ pub struct Support {
 /// Has the kernel verify every program. None of them acts, and none goes on a cgroup.
 pub fn try_loading() -> Result<Support> {
     let Object { mut ebpf, plan, btf, .. } = Object::load(None)?;
-    for hook in &plan.hooks {
-        hook.attach(&mut ebpf, &btf, Anchor::Nowhere).map_err(|error| rejection(hook.place, error))?;
-    }
+    attach_all(&plan.hooks, &mut ebpf, &btf, Anchor::Nowhere)?;
     load_census(&mut ebpf, &btf)?;
     Ok(Support { hooks: plan.places(), unseen: plan.unseen, abandoned: Pins::abandoned(None)?.len() })
 }

@@ -2,5 +2,6 @@
 
 mod address;
 mod cgroup;
+mod fence;
 mod on_demand;
 mod tracing;

@@ -13,7 +13,8 @@ from datetime import datetime
 from pathlib import Path
 
 import agent
-from guest import attempt, boot_id, events, fields, sh, show, verify, wait_until, write
+from guest import PATIENCE_S, attempt, boot_id, events, fields, sh, show, verify, wait_until, write
+from shipping import the_shipper_ships_unprivileged_and_an_alarm_fails_its_unit
 
 DEB = sys.argv[2]
 SLICE = "agent.slice"
@@ -32,6 +33,19 @@ StandardOutput=append:{MADE}
 StandardError=journal
 [Install]
 WantedBy=multi-user.target
+"""
+
+# Each command that starts with `!` must fail.
+HELD_UNIT = """
+[Service]
+Type=oneshot
+User=nobody
+Environment=RES_OPTIONS=timeout:3
+ExecStart=bash -c 'echo >/dev/tcp/127.0.0.1/9000'
+ExecStart=bash -c '! echo >/dev/tcp/127.0.0.2/9000'
+ExecStart=bash -c '! busctl list'
+ExecStart=-getent ahostsv4 evil.example
+ExecStart=-getent ahostsv4 good.example
 """
 
 
@@ -270,6 +284,33 @@ def removal_detached_and_purging_keeps_the_books() -> None:
     verify(SLICE, "--key /var/lib/vpnw/machine.pub")
 
 
+def a_policy_holds_under_the_drop_ins() -> None:
+    packaged, units = Path(CONFIG).read_text(), "/run/systemd/system"
+    write("/etc/vpnw/agent.toml", 'version = 1\n[policy]\nallow = ["good.example", "127.0.0.1:9000"]\n')
+    write(CONFIG, 'policy = "/etc/vpnw/agent.toml"\n')
+    sh("rm -f /etc/resolv.conf; echo nameserver 127.0.0.77 >/etc/resolv.conf")
+    write(f"{units}/held.service", HELD_UNIT)
+    for drop_in, unit in (
+        ("agent", "held.service"),
+        ("agent-policy", "held.service"),
+        ("recorder-policy", RECORDER),
+    ):
+        sh(f"install -Dm644 /usr/share/vpnw/{drop_in}.conf {units}/{unit}.d/{drop_in}.conf")
+    with socket.socket(type=socket.SOCK_DGRAM) as resolver:
+        resolver.bind(("127.0.0.77", 53))
+        resolver.settimeout(PATIENCE_S)
+        sh(f"systemctl daemon-reload; systemctl restart {RECORDER}; systemctl start --no-block held")
+        assert b"good" in resolver.recv(512)
+    wait_until("the service ends", lambda: show("held", "ActiveState") != "activating")
+    assert show("held", "Result") == "success", sh("journalctl --unit=held")
+    wait_until(
+        "both denials are sealed",
+        lambda: {"dns", "tcp"} <= {d["proto"] for d in fields(SLICE, "policy.deny")},
+    )
+    write(CONFIG, packaged)
+    sh(f"rm -r {units}/{RECORDER}.d")
+
+
 def the_watchdog_replaces_a_hung_recorder() -> None:
     write(f"/run/systemd/system/{RECORDER}.d/impatient.conf", "[Service]\nWatchdogSec=4\nTimeoutAbortSec=1\n")
     sh(f"systemctl daemon-reload; systemctl restart {RECORDER}")
@@ -316,9 +357,11 @@ PARTS: dict[str, list[Callable[[], None]]] = {
         install,
         enable_the_recorder,
         record_and_read,
+        the_shipper_ships_unprivileged_and_an_alarm_fails_its_unit,
         only_the_group_may_read,
         hash_other_users_programs,
         record_beside_net_cls,
+        a_policy_holds_under_the_drop_ins,
         the_watchdog_replaces_a_hung_recorder,
         remove_and_install_again,
     ],

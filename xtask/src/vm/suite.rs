@@ -18,7 +18,7 @@ const MODULES: &[&str] = &[
     "guard::endings::sudoer",
     "guard::passes_through::root",
     "guard::records::sudoer",
-    "guard::ways_around::sudoer",
+    "guard::ways_around::root",
     "faults",
     "scenario",
 ];

@@ -7,7 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
-use ledger_core::guard_protocol::{Blame, Failure, Fault, Ready, send};
+use ledger_core::guard_protocol::{Blame, Failure, Fault, Ready, Terms, send};
+use ledger_core::layout::SOCKET_VARIABLE;
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
@@ -25,14 +26,19 @@ pub struct Child {
 
 impl Child {
     #[allow(unsafe_code)]
-    pub fn fork(words: &[OsString], account: Option<Account>, state_dir: &Path) -> Result<Self, Failure> {
+    pub fn fork(
+        words: &[OsString],
+        account: Option<Account>,
+        state_dir: &Path,
+        terms: &Terms,
+    ) -> Result<Self, Failure> {
         look_up(&words[0]).map_err(|error| cannot_run(&words[0], &error))?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         if let Some(account) = &account {
             account.set_environment(&mut command);
         }
-        let confinement = Confinement::prepare(account, state_dir).blame(Fault::Machine)?;
+        let confinement = Confinement::prepare(account, state_dir, terms).blame(Fault::Machine)?;
         let (wait, gate) = io::pipe().blame(Fault::Internal)?;
         let parent = getpid();
 
@@ -79,6 +85,7 @@ fn become_command(
     let Ok(ready) = serde_json::from_str::<Ready>(&line) else {
         process::exit(Fault::Internal as i32) // `vpnw` gave up, and has said why.
     };
+    command.env(SOCKET_VARIABLE, &ready.door);
     confinement.enter(&ready).blame(Fault::Machine)?;
 
     // For when `vpnw` and the recorder are killed together. A change of user would clear it, so it comes last.

@@ -1,4 +1,4 @@
-//! `vpnw guard`: records one command.
+//! `vpnw guard`: records one command, and holds it to a policy.
 //!
 //! `vpnw` forks the [`child`] that will become the command, and starts the [`recorder`]. Once the probes are
 //! attached to the child's new cgroup, the child gives up its privileges ([`confine`]) and calls `exec`. So
@@ -15,15 +15,20 @@ use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
-use ledger_core::guard_protocol::{Blame, Failure, Fault, Request};
+use ledger_core::guard_protocol::{Blame, Failure, Fault, Request, Terms};
+use ledger_core::policy::{self, Policy};
+use ledger_core::redact::Rules;
 use ledger_core::{layout, printable};
 use nix::unistd::geteuid;
 
 use super::query::summary::{self, LiveFlows};
 use child::Child;
 use recorder::Recorder;
-use supervise::{End, Supervisor};
+use supervise::Supervisor;
 use user::Account;
+
+/// The exit code of a command that succeeded although something was denied.
+const DENIED: u8 = 120;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +41,9 @@ pub struct Args {
     /// Run the command as this user, by name or number (root only)
     #[arg(long)]
     user: Option<String>,
+    /// More rules for redacting the command's rows: the [redact] table of this file [default: the recorder's]
+    #[arg(long, value_name = "FILE")]
+    redact: Option<PathBuf>,
     /// Accepted for scripts written for VPN Works; the ledger is always on
     #[arg(long, value_parser = ["ledger"], ignore_case = true)]
     plugin: Vec<String>,
@@ -48,13 +56,18 @@ pub struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    policy: policy::Options,
+    /// Leave the Unix sockets of the container engine, service manager and resolver in reach
+    #[arg(long, help_heading = "Policy")]
+    allow_unix_sockets: bool,
+    /// Exit with the command's own code even if something was denied, and not with 120
+    #[arg(long, help_heading = "Policy")]
+    no_deny_exit: bool,
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    match guard(args) {
-        Ok(end) => end.pass_on(),
-        Err(failure) => ExitCode::from(report(&failure)),
-    }
+    guard(args).unwrap_or_else(|failure| ExitCode::from(report(&failure)))
 }
 
 /// Shows a wrong call in one line, with an exit code that is not likely to be the command's own.
@@ -67,7 +80,8 @@ pub fn wrong_call(error: &clap::Error) -> ExitCode {
     ExitCode::from(report(&failure))
 }
 
-fn guard(args: &Args) -> Result<End, Failure> {
+fn guard(args: &Args) -> Result<ExitCode, Failure> {
+    let terms = terms(args).blame(Fault::Usage)?;
     let account = args.user.as_deref().map(Account::find).transpose().blame(Fault::Usage)?.flatten();
     let ledger = args.ledger.as_deref().map(files::check_ledger).transpose().blame(Fault::Usage)?;
     let trace = args.out.clone().or_else(|| ledger.as_deref().map(layout::default_trace));
@@ -75,10 +89,16 @@ fn guard(args: &Args) -> Result<End, Failure> {
     let state_dir = path::absolute(layout::state_dir()).blame(Fault::Usage)?;
     let uid = account.as_ref().map_or(geteuid(), Account::uid).as_raw();
 
-    let child = Child::fork(&args.command, account, &state_dir)?;
+    let child = Child::fork(&args.command, account, &state_dir, &terms)?;
     let pid = child.pid();
-    let (recorder, ready) =
-        Recorder::start(|socket| Request { socket, pid: pid.as_raw(), uid, state_dir, ledger, trace })?;
+    let (recorder, ready) = Recorder::start(&terms, |socket| Request {
+        socket,
+        pid: pid.as_raw(),
+        uid,
+        state_dir,
+        ledger,
+        trace,
+    })?;
     let link_to = |ledger: &Path| {
         files::link_for_caller(&ready.run, ledger)
             .unwrap_or_else(|error| say(format_args!("vpnw: {error:#}")));
@@ -97,8 +117,27 @@ fn guard(args: &Args) -> Result<End, Failure> {
     if !args.quiet {
         summary::print(&sealed.ledger);
     }
+    let fails_by_denial = sealed.denied > 0 && terms.are_enforced() && end.is_success() && !args.no_deny_exit;
+    if fails_by_denial && !args.quiet {
+        say(format_args!(
+            "vpnw: the command succeeded, but something was denied, so the exit code is {DENIED}"
+        ));
+    }
     say(format_args!("ledger: {}\nlast hash: {}", sealed.ledger.display(), sealed.last_hash));
-    Ok(end)
+    Ok(if fails_by_denial { DENIED.into() } else { end.pass_on() })
+}
+
+/// Reads and checks the policy, and closes the inherited descriptors that it could not judge.
+fn terms(args: &Args) -> anyhow::Result<Terms> {
+    let redact = Rules::read(args.redact.as_deref())?;
+    let terms = Terms { policy: args.policy.read()?, allow_unix_sockets: args.allow_unix_sockets, redact };
+    terms.policy.as_ref().map(Policy::compile).transpose()?;
+    if terms.are_enforced() {
+        for remark in confine::close_ways_out(terms.allow_unix_sockets)? {
+            say(format_args!("vpnw: {}", printable(&remark)));
+        }
+    }
+    Ok(terms)
 }
 
 /// Prints the failure and gives its exit code.

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use ledger_core::guard_protocol::{Blame, Failure, Fault, Finish, Ready, Report, Request, send};
+use ledger_core::guard_protocol::{Blame, Failure, Fault, Finish, Ready, Report, Request, Terms, send};
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
@@ -50,7 +50,7 @@ pub struct Recorder {
 
 impl Recorder {
     /// Returns once the probes are attached. `request` is given the name of the socket.
-    pub fn start(request: impl FnOnce(String) -> Request) -> Result<(Self, Ready), Failure> {
+    pub fn start(terms: &Terms, request: impl FnOnce(String) -> Request) -> Result<(Self, Ready), Failure> {
         // The recorder and the command's orphans become our children, so no zombie is left.
         set_child_subreaper(true).blame(Fault::Internal)?;
         let name = format!("vpnw-guard-{:016x}", fastrand::u64(..));
@@ -59,6 +59,8 @@ impl Recorder {
         launch(&request).blame(Fault::Machine)?;
 
         let (pid, socket) = accept(&listener).blame(Fault::Internal)?;
+        // If this fails the recorder is gone, which the next read shows.
+        let _ = send(&socket, terms);
         let mut recorder = Self { pid, socket: BufReader::new(socket), cgroup: None };
         let Report::Ready(ready) = recorder.next_report()? else {
             return Err(Fault::Internal.because("the recorder ended before it began"));
@@ -89,6 +91,10 @@ impl Recorder {
         match serde_json::from_str(&line) {
             Ok(Report::Failed(failure)) => Err(failure),
             Ok(report) => Ok(Some(report)),
+            Err(_) if line.starts_with('{') => {
+                Err(Fault::Machine
+                    .because("vpnw and vpnw-ledgerd are of different releases; install both again"))
+            }
             Err(_) => {
                 super::say(format_args!("{}", line.trim_end()));
                 Ok(None)

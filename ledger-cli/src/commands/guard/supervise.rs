@@ -24,6 +24,10 @@ use super::recorder::Recorder;
 pub struct End(ExitStatus);
 
 impl End {
+    pub fn is_success(self) -> bool {
+        self.0.success()
+    }
+
     fn shell_code(self) -> i32 {
         self.0.code().unwrap_or_else(|| 128 + self.0.signal().unwrap_or(0))
     }

@@ -10,7 +10,6 @@
 //! vpnw-fences/ID/cgroup      a symbolic link to the cgroup, by which a sweep tells that it is gone
 //! ```
 
-mod assembler;
 mod programs;
 mod sys;
 
@@ -21,28 +20,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use self::programs::Cgroup;
-use super::btf::Types;
-use super::object::read_kernel_btf;
+use self::programs::{FAMILIES, UNIX_SOCKETS};
 use super::pins::{bpffs, ensure_mounted, make_private};
 use crate::cgroup::{self, Target};
 
 /// Fences the cgroup in, for as long as it exists.
 pub fn raise(target: &Target, allow_unix_sockets: bool) -> Result<()> {
-    let cgroup = Cgroup { id: target.id().context("the cgroup is gone")?, level: target.level() as i32 };
-    let btf = read_kernel_btf()?;
-    let types = Types::parse(&btf)?;
-    let mut programs = vec![("security_socket_create", programs::refuse_families(cgroup))];
-    if !allow_unix_sockets {
-        programs.push(("security_unix_stream_connect", programs::refuse_services(cgroup, &types.layout()?)));
-    }
-    let mut links = Vec::new();
-    for (function, program) in programs {
-        let id = types.function(function).with_context(|| format!("this kernel has no {function}"))?;
-        let link = sys::attach(&program, id);
-        links.push((function, link.with_context(|| format!("the kernel refused a probe on {function}"))?));
-    }
-    pin(&links, cgroup.id, &target.ancestor(target.level())).context("cannot pin the fence")
+    let id = target.id().context("the cgroup is gone")?;
+    let names: &[_] = if allow_unix_sockets { &[FAMILIES] } else { &[FAMILIES, UNIX_SOCKETS] };
+    let links = programs::attach(names, id, target.level())?;
+    pin(&links, id, &target.ancestor(target.level())).context("cannot pin the fence")
 }
 
 /// For a systemd service to call before its own commands: fences in the service that this process belongs to.

@@ -72,7 +72,7 @@ impl Caller {
     }
 
     /// Covers a file of the system, in the test's mount namespace alone.
-    fn replace(&self, system_file: &str, contents: &str, mode: u32) {
+    pub fn replace(&self, system_file: &str, contents: &str, mode: u32) {
         let ours = self.write(&system_file[1..], contents);
         fs::set_permissions(&ours, Permissions::from_mode(mode)).unwrap();
         mount(Some(&ours), system_file, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();

@@ -25,3 +25,5 @@ mod confinement;
 mod endings;
 mod passes_through;
 mod records;
+mod ways_around;
+mod with_policy;

@@ -46,7 +46,7 @@ pub fn enter(protected: &Protected) -> Result<()> {
 
     // Handles from before still lead to the mounts as they were.
     env::set_current_dir(working_dir.context("the working folder is gone")?)?;
-    Ok(close_inherited_folders()?)
+    Ok(super::descriptors::close_folders()?)
 }
 
 /// All names of those of `paths` that exist.
@@ -149,18 +149,4 @@ fn set_attributes(mount: &Path, flags: libc::c_int, attr_set: u64, attr_clr: u64
         libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), flags, &raw const change, size)
     })?;
     Errno::result(result).map(drop)
-}
-
-#[allow(unsafe_code)]
-fn close_inherited_folders() -> io::Result<()> {
-    for entry in fs::read_dir("/proc/self/fd")? {
-        let entry = entry?;
-        if let Some(fd) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-            && entry.path().is_dir()
-        {
-            // SAFETY: this only sets a flag; the descriptor stays valid until `exec`.
-            Errno::result(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) })?;
-        }
-    }
-    Ok(())
 }

@@ -5,6 +5,7 @@
 
 use std::mem::offset_of;
 
+use ledger_core::services::FAMILIES_KEPT;
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
 use libc::{seccomp_data, sock_filter};
 use nix::errno::Errno;
@@ -16,7 +17,11 @@ enum Call {
     Clone3,
     Fcntl,
     Ioctl,
+    IoUringSetup,
     Setns,
+    Socket,
+    Socketcall,
+    Socketpair,
     Unshare,
 }
 
@@ -24,6 +29,7 @@ enum When {
     Always,
     ArgumentHas(usize, u32),
     ArgumentIs(usize, u32),
+    ArgumentIsNoneOf(usize, &'static [u16]),
 }
 
 struct Rule(Call, When, Errno);
@@ -45,6 +51,24 @@ const RULES: &[Rule] = &[
 /// With `F_SETSIG`, uid 0 can have the kernel send any signal to any process.
 const RULES_FOR_ROOT: &[Rule] =
     &[Rule(Call::Fcntl, When::ArgumentIs(1, super::F_SETSIG as u32), Errno::EPERM)];
+const ODD_FAMILY: When = When::ArgumentIsNoneOf(0, &FAMILIES_KEPT);
+const RULES_FOR_FAMILIES: &[Rule] = &[
+    Rule(Call::Socket, ODD_FAMILY, Errno::EAFNOSUPPORT),
+    Rule(Call::Socketpair, ODD_FAMILY, Errno::EAFNOSUPPORT),
+    // The old 32-bit form of those two keeps the family in memory, where a filter cannot read it.
+    Rule(Call::Socketcall, When::ArgumentIs(0, 1), Errno::ENOSYS),
+    Rule(Call::Socketcall, When::ArgumentIs(0, 8), Errno::ENOSYS),
+];
+/// As on a kernel that was built without it, so programs fall back to plain calls.
+const RULES_FOR_IO_URING: &[Rule] = &[Rule(Call::IoUringSetup, When::Always, Errno::ENOSYS)];
+
+/// Which rules apply beside those for all.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub as_root: bool,
+    pub no_odd_families: bool,
+    pub no_io_uring: bool,
+}
 
 /// A calling convention: its `AUDIT_ARCH_*` value, and its numbers for each call.
 struct Convention(u32, &'static [(Call, u32)]);
@@ -58,18 +82,25 @@ const CONVENTIONS: &[Convention] = {
     &[
         // x86-64 with x32, and i386
         Convention(0xc000_003e, &[(Bpf, 321), (Clone, 56), (Clone3, 435), (Fcntl, 72), (Ioctl, 16), (Ioctl, 514),
-                                  (Setns, 308), (Unshare, 272)]),
+                                  (IoUringSetup, 425), (Setns, 308), (Socket, 41), (Socketpair, 53), (Unshare, 272)]),
         Convention(0x4000_0003, &[(Bpf, 357), (Clone, 120), (Clone3, 435), (Fcntl, 55), (Fcntl, 221), (Ioctl, 54),
-                                  (Setns, 346), (Unshare, 310)]),
+                                  (IoUringSetup, 425), (Setns, 346), (Socket, 359), (Socketcall, 102),
+                                  (Socketpair, 360), (Unshare, 310)]),
         // AArch64
         Convention(0xc000_00b7, &[(Bpf, 280), (Clone, 220), (Clone3, 435), (Fcntl, 25), (Ioctl, 29),
-                                  (Setns, 268), (Unshare, 97)]),
+                                  (IoUringSetup, 425), (Setns, 268), (Socket, 198), (Socketpair, 199), (Unshare, 97)]),
     ]
 };
 
 #[allow(unsafe_code)]
-pub fn restrict(as_root: bool) -> nix::Result<()> {
-    let rules: Vec<_> = RULES.iter().chain(RULES_FOR_ROOT.iter().filter(|_| as_root)).collect();
+pub fn restrict(needs: Needs) -> nix::Result<()> {
+    let sets = [
+        (true, RULES),
+        (needs.as_root, RULES_FOR_ROOT),
+        (needs.no_odd_families, RULES_FOR_FAMILIES),
+        (needs.no_io_uring, RULES_FOR_IO_URING),
+    ];
+    let rules: Vec<_> = sets.iter().filter(|(needed, _)| *needed).flat_map(|(_, rules)| *rules).collect();
     let mut filter = assemble(&rules);
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     // SAFETY: `program` describes `filter`, and the kernel copies both during the call.
@@ -97,20 +128,29 @@ fn assemble(rules: &[&Rule]) -> Vec<sock_filter> {
 
 fn refusal(when: &When, errno: Errno) -> Vec<sock_filter> {
     let refuse = vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32)];
-    let (test, index, value) = match *when {
+    let (index, test) = match *when {
         When::Always => return refuse,
-        When::ArgumentHas(index, bits) => (BPF_JSET, index, bits),
-        When::ArgumentIs(index, value) => (BPF_JEQ, index, value),
+        When::ArgumentHas(index, bits) => (index, only_if(BPF_JSET, bits, refuse)),
+        When::ArgumentIs(index, value) => (index, only_if(BPF_JEQ, value, refuse)),
+        When::ArgumentIsNoneOf(index, values) => {
+            (index, values.iter().fold(refuse, |then, &value| unless_equal(value.into(), then)))
+        }
     };
     // The low half alone, which comes first: the kernel ignores the high half of these arguments.
     let low_half = load(offset_of!(seccomp_data, args) + index * size_of::<u64>());
-    [vec![low_half], only_if(test, value, refuse)].concat()
+    [vec![low_half], test].concat()
 }
 
 /// Runs `then` if the loaded word passes the test, and jumps over it otherwise.
 fn only_if(test: u32, value: u32, then: Vec<sock_filter>) -> Vec<sock_filter> {
     let jf = then.len().try_into().expect("the filter is short");
     [vec![sock_filter { jf, ..statement(BPF_JMP | test, value) }], then].concat()
+}
+
+fn unless_equal(value: u32, then: Vec<sock_filter>) -> Vec<sock_filter> {
+    let mut code = only_if(BPF_JEQ, value, then);
+    (code[0].jt, code[0].jf) = (code[0].jf, code[0].jt);
+    code
 }
 
 fn load(offset: usize) -> sock_filter {
