@@ -205,7 +205,8 @@ impl Usage {
         let mut names = std::mem::take(&mut self.without_address);
         let resolved_stems: HashSet<&str> = self.resolved.keys().flat_map(|name| stems(name)).collect();
         names.retain(|name, _| {
-            !resolved_stems.contains(name.as_str()) && !stems(name).any(|stem| self.resolved.contains_key(stem))
+            !resolved_stems.contains(name.as_str())
+                && !stems(name).any(|stem| self.resolved.contains_key(stem))
         });
         for (name, exists) in names {
             if exists {
