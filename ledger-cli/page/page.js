@@ -165,7 +165,7 @@ function goLive() {
 /** @type {Model | null} */
 const report = JSON.parse(byId("data").textContent ?? "null");
 if (report) {
-  byId("status").textContent = `Verified ${report.made}`;
+  byId("status").textContent = `Checked ${report.made}`;
   makeView(null)(report);
 } else {
   goLive();

@@ -48,7 +48,7 @@ class Chart {
           space: 100,
           incrs: [1, 2, 6, 10, 12, 20, 30, 60],
           grid: { show: false },
-          values: (_plot, ticks) => ticks.map((tick) => this.timeline.ticks[tick - this.origin] ?? ""),
+          values: (_plot, ticks) => this.labels(ticks),
         },
         {
           ...axis,
@@ -97,6 +97,16 @@ class Chart {
   /** @returns {uPlot.AlignedData} */
   get data() {
     return [this.timeline.sent.map((_, step) => this.origin + step + 0.5), this.timeline.sent];
+  }
+
+  /**
+   * @param {number[]} ticks
+   * @returns {string[]}
+   */
+  labels(ticks) {
+    const labels = ticks.map((tick) => this.timeline.ticks[tick - this.origin] ?? "");
+    const whole = labels.map((label) => label.replace(/\.0+$/, ""));
+    return whole.some((label) => label.includes(".")) ? labels : whole;
   }
 
   /** @param {Timeline} timeline */

@@ -9,6 +9,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, RwLock};
 
+use ledger_core::Position;
 use ledger_core::read::{
     self, Entry, Follower, LISTED_MAX, Problem, Progress, ReadError, ReadOptions, Report, Start, Verdict,
 };
@@ -131,18 +132,25 @@ impl Watch {
     /// Returns `expected` if the ledger should hold it and does not.
     fn reload(&self, expected: Option<Anchor>, known: &Report) -> Result<Option<Anchor>, ReadError> {
         let source = Source { path: &self.path, options: &self.options, progress: &|_| () };
-        let is_held = Cell::new(false);
-        let mut index =
-            source.index_and(&self.filter, |entry| is_held.set(is_held.get() || is(expected, entry)))?;
+        let (is_held, has_read_its_run) = (Cell::new(false), Cell::new(false));
+        let mut index = source.index_and(&self.filter, |entry| {
+            if expected.is_some_and(|(position, _)| position.run == *entry.run) {
+                has_read_its_run.set(true);
+                is_held.set(is_held.get() || is(expected, entry));
+            }
+        })?;
         let report = &mut index.report;
-        let missing = expected.filter(|(position, _)| {
-            // A recorder may disown what it had not synced, and retention may outrun a follower.
-            let is_disowned =
-                report.torn.iter().any(|torn| torn.after.run == position.run && torn.after.n < position.n);
-            let is_removed =
-                report.removed != known.removed && !Stamps::of(&self.path).runs().contains(&position.run);
-            !(is_held.get() || is_disowned || is_removed)
-        });
+        let is_excused =
+            |&(Position { run, n }, _): &Anchor| match Stamps::of(&self.path).runs().contains(&run) {
+                // A recorder may disown what it had not synced.
+                true if has_read_its_run.get() => {
+                    report.torn.iter().any(|torn| torn.after.run == run && torn.after.n < n)
+                }
+                true => report.segments.as_ref().is_some_and(|segments| segments.skipped > 0),
+                // Retention may outrun a follower.
+                false => report.removed != known.removed,
+            };
+        let missing = expected.filter(|anchor| !is_held.get() && !is_excused(anchor));
         if let Some((position, _)) = missing.filter(|_| report.verdict != Verdict::Changed) {
             let what =
                 format!("it was rewritten or cut while it was served: entry {position} is not as it was");

@@ -46,7 +46,7 @@ fn open_report(s: &Sandbox, browser: &mut Browser, book: &Book, options: &str, c
     book.command(&format!("report {options}")).arg("-o").arg(&file).run().code(code);
     browser.open("about:blank");
     browser.open(&format!("file://{}", file.display()));
-    browser.wait_for_text("#status", "Verified");
+    browser.wait_for_text("#status", "Checked");
 }
 
 /// How many columns of the chart hold a colour of the page's.
@@ -191,7 +191,7 @@ fn hostile_text_in_every_field_stays_text() {
             true => browser.open(&served.url),
             false => open_report(&s, &mut browser, &book, "", 0),
         }
-        browser.wait_for_text("#status", if is_live { "Watching" } else { "Verified" });
+        browser.wait_for_text("#status", if is_live { "Watching" } else { "Checked" });
         for part in
             ["verdict", "alarms", "destinations", "lookups", "denials", "decisions", "processes", "flows"]
         {

@@ -233,7 +233,8 @@ fn an_edit_to_what_was_verified_is_noticed_and_so_is_its_repair() {
     for (segment, rest) in [(0, "92.0.2.1"), (2, "92.0.2.2")] {
         let file = &book.segments()[segment];
         overwrite(file, &format!("1{rest}"), b'2');
-        assert_eq!(served.wait_for_verdict("changed")["file"], json!(file));
+        let report = served.get("/api/verify");
+        assert_eq!((&report["verdict"], &report["file"]), (&json!("changed"), &json!(file)));
         assert_eq!(rows(), 1);
         served.curl("/metrics").run().stdout_has("\nvpnw_ledger_intact 0\n");
         overwrite(file, &format!("2{rest}"), b'1');

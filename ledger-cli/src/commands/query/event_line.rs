@@ -15,7 +15,8 @@ use super::words;
 const SHOWN_BY_FLOW: &[&str] = &["proto", "protocol", "ip", "port", "path", "netns", "proc", "exe"];
 /// For `--conn` and `--json` to show.
 const PROCESS_DETAIL: &[&str] = &["proc", "parents", "started", "args", "cmd", "netns"];
-const RUN_DETAIL: &[&str] = &["hooks", "probes", "boot_id", "book", "previous", "sealing", "sealed", "tree"];
+const RUN_DETAIL: &[&str] =
+    &["hooks", "probes", "boot_id", "open", "book", "previous", "sealing", "sealed", "tree"];
 const ROW_DETAIL: &[&str] = &["caller"];
 const DECISION_DETAIL: &[&str] = &["caller", "plan", "inputs", "attestation", "timestamp", "prev_hash"];
 

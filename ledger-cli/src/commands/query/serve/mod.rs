@@ -114,6 +114,12 @@ impl Server {
         }
     }
 
+    fn recheck(&self) {
+        if self.watch.recheck() {
+            self.version.send_modify(|version| *version += 1);
+        }
+    }
+
     fn check(&self) {
         let verdict = || self.watch.ask(|index: &Index| index.report().verdict);
         let (mut checked_at, mut known) = (Instant::now(), verdict());
@@ -123,9 +129,7 @@ impl Server {
                 continue;
             }
             checked_at = Instant::now();
-            if self.watch.recheck() {
-                self.version.send_modify(|version| *version += 1);
-            }
+            self.recheck();
             if std::mem::replace(&mut known, verdict()) != known {
                 let headline = self.watch.ask(|index| index.report().headline());
                 say(&headline.unwrap_or_else(|cause| format!("cannot check: {cause}")));
