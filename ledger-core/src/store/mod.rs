@@ -5,6 +5,7 @@
 //! [`LedgerStore::recover`] has opened a new segment, and all past the durable position must be appended again.
 
 mod error;
+mod grower;
 mod lease;
 mod notary;
 mod options;
@@ -15,17 +16,19 @@ mod segment;
 mod sharing;
 #[cfg(test)]
 mod simulation;
+mod site;
 pub(crate) mod trace;
 mod upkeep;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use self::error::{LeaseHeldError, StoreError};
+use self::grower::Standing;
 use self::lease::Lease;
 pub use self::lease::check_lease;
 pub use self::options::{BookOptions, Keys, Options, Trace};
@@ -33,19 +36,17 @@ use self::output::lock;
 pub use self::output::{SyncJob, Synced};
 pub use self::previous::Previous;
 pub use self::sealer::Receipt;
-use self::sealer::{Closing, Standing};
 use self::segment::{Plan, Segment};
-use self::trace::TraceWriter;
+use self::site::Site;
 pub use self::upkeep::UpkeepJob;
 pub use crate::book::Ending;
-use crate::book::{Join, Opening, Place, Row, SEGMENT_SUFFIX, segment_name};
+use crate::book::Opening;
 pub use crate::event::{Event, Gap, GapCause, Totals};
 pub use crate::folder::Access;
 use crate::folder::Folder;
 use crate::folder::os::{self, OsFolder};
 use crate::key::SigningKey;
-use crate::sealing::SealingKey;
-use crate::{Hash, Position, RunId, Timestamp, layout};
+use crate::{Hash, Position, RunId, Timestamp};
 
 /// The name of a file that is not yet whole. Readers pass it by, and the next writer removes it.
 fn draft_name(name: &str) -> String {
@@ -70,119 +71,6 @@ pub struct LedgerStore {
     site: Site,
     next_conn: u64,
     failed: bool,
-}
-
-/// What outlasts a segment.
-struct Site {
-    folder: Arc<dyn Folder>,
-    options: Options,
-    trace: Option<Arc<Mutex<TraceWriter>>>,
-    warnings: Arc<Mutex<Vec<String>>>,
-    /// `None` for a single ledger.
-    limits: Option<BookOptions>,
-    lease: Arc<Mutex<Option<Lease>>>,
-}
-
-impl Site {
-    fn new(
-        folder: Arc<dyn Folder>,
-        path: &Path,
-        options: Options,
-        limits: Option<BookOptions>,
-    ) -> Result<Self, StoreError> {
-        if !(1..=1_000_000).contains(&options.checkpoint_every) {
-            return Err(StoreError::CheckpointInterval(options.checkpoint_every));
-        }
-        let warnings = Arc::<Mutex<Vec<String>>>::default();
-        let trace_path = match &options.trace {
-            Trace::Default => Some(layout::default_trace(path)),
-            Trace::At(trace) if trace == path || trace.to_string_lossy().ends_with(SEGMENT_SUFFIX) => {
-                return Err(StoreError::TraceIsLedger(trace.clone()));
-            }
-            Trace::At(trace) => Some(trace.clone()),
-            Trace::Off => None,
-        };
-        let open = |trace: PathBuf| {
-            let warnings = warnings.clone();
-            let warn = Box::new(move |warning| lock(&warnings).push(warning));
-            let writer =
-                TraceWriter::open(trace.clone(), options.access, limits.map(|l| l.trace_bytes), warn);
-            // The default trace lies with the ledger, which is what the user asked for.
-            let blamed = if matches!(options.trace, Trace::Default) { path } else { &trace };
-            writer.map(|writer| Arc::new(Mutex::new(writer))).map_err(StoreError::at(blamed))
-        };
-        let trace = trace_path.map(open).transpose()?;
-        Ok(Self { folder, options, trace, warnings, limits, lease: Arc::default() })
-    }
-
-    fn create(&self, plan: Plan) -> Result<Segment, StoreError> {
-        Segment::create(self, plan)
-    }
-
-    fn warn(&self, warning: String) {
-        lock(&self.warnings).push(warning);
-    }
-
-    /// The sealing key for a new segment: the one in use, or else the durable first of a new chain.
-    fn sealing_key(
-        &self,
-        in_use: Option<Arc<SealingKey>>,
-        earlier: &Opening,
-    ) -> Result<Arc<SealingKey>, StoreError> {
-        if let Some(key) = in_use {
-            return Ok(key);
-        }
-        let (key, book) = (SealingKey::generate(Timestamp::now()), self.folder.path());
-        notary::keep_only(&*self.folder, &key).map_err(StoreError::at(book))?;
-        if earlier.sealing.is_some() {
-            self.warn(format!(
-                "the sealing key of {} is lost, so the line kept for it vouches no longer; \
-                 find out why, then keep the new line that `vpnw key` prints",
-                book.display()
-            ));
-        }
-        Ok(Arc::new(key))
-    }
-
-    /// Lets `vpnw key` know of a book, wherever it lies.
-    fn note_sealing_key(&self, Opening { book, sealing, .. }: &Opening) {
-        if let (Keys::Ring(keyring), Some(place), Some(lineage)) = (&self.options.keys, book, sealing)
-            && let Err(error) = keyring.note_sealing_key(&place.path, lineage.first.key)
-        {
-            self.warn(format!("{error}; name this book to `vpnw key`"));
-        }
-    }
-
-    /// Plans segment `number`. `earlier` is the opening of one before it.
-    fn plan(
-        &self,
-        number: u64,
-        earlier: &Opening,
-        previous: Option<Join>,
-        next_conn: u64,
-        key: Option<SigningKey>,
-        mut standing: Standing,
-    ) -> Result<Plan, StoreError> {
-        let (folder, run, now) = (&*self.folder, RunId::random(), Timestamp::now());
-        // The previous segment's name must be durable before a later one can be.
-        folder.sync().map_err(StoreError::at(folder.path()))?;
-        let removed =
-            upkeep::plan_removal(folder, &self.limits.unwrap_or_default(), earlier.removed.as_ref(), now)
-                .map_err(StoreError::at(folder.path()))?;
-        let id = earlier.book.as_ref().map_or(run, |place| place.id);
-        let path = folder.path().canonicalize().unwrap_or_default().to_string_lossy().into_owned();
-        let row = earlier.book.as_ref().zip(previous.as_ref()).map(|(place, join)| Row::new(place, join));
-        let contents = row.map(|row| row.digest()).unwrap_or_default();
-        let book = Some(Place { id, path, segment: number, next_conn, contents });
-        let opening = Opening { book, previous, removed, ..Opening::default() };
-        standing.sealing =
-            key.as_ref().map(|_| self.sealing_key(standing.sealing.take(), earlier)).transpose()?;
-        Ok(Plan { name: segment_name(number, now, &run), run, key, opening, gap: None, standing })
-    }
-
-    fn discard_trace(&self) {
-        self.trace.iter().for_each(|trace| lock(trace).discard());
-    }
 }
 
 impl LedgerStore {
@@ -356,7 +244,7 @@ impl LedgerStore {
     /// Ends the segment and starts the next. After a failure, [`Self::recover`] carries on.
     pub fn rotate(&mut self) -> Result<(), StoreError> {
         self.segment_number()?;
-        self.attempt(|segment| segment.end(None, Closing::Seal))?;
+        self.attempt(|segment| segment.end(None, false))?;
         self.next_segment(None)
     }
 
@@ -383,7 +271,7 @@ impl LedgerStore {
             self.site.warn(format!("{error}; still signing with the key in use"));
             self.segment.sealer.key.clone()
         });
-        let standing = self.segment.output.standing();
+        let standing = self.segment.output.grown().standing;
         let plan =
             self.site.plan(number, &self.segment.opening, Some(join), self.next_conn, key, standing)?;
         let mut next = self.site.create(Plan { gap, ..plan })?;
@@ -426,8 +314,7 @@ impl LedgerStore {
 
     /// Seals `run.end`, the last checkpoint and the end line, and makes them durable.
     pub fn end(mut self, code: Option<i32>) -> Result<Ended, StoreError> {
-        let closing = if self.site.limits.is_some() { Closing::HandOver } else { Closing::TreeHead };
-        let head = self.attempt(|segment| segment.end(code, closing))?;
+        let head = self.attempt(|segment| segment.end(code, true))?;
         Ok(Ended { path: self.path().to_owned(), head, totals: *self.totals() })
     }
 

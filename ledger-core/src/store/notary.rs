@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use zeroize::Zeroizing;
 
+use super::grower::Standing;
 use super::output::lock;
-use super::sealer::Standing;
 use super::{StoreError, draft_name};
 use crate::RunId;
 use crate::book::CHECKPOINT;

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::StoreError;
+use super::grower::Grower;
 use super::notary::Notary;
-use super::sealer::{Attest, Batch, Mark, Standing};
+use super::sealer::{Attest, Batch, Mark};
 use super::trace::TraceWriter;
 use crate::folder::WriteFile;
 use crate::{Position, RunId};
@@ -26,6 +27,7 @@ pub(super) struct Output {
     file: Box<dyn WriteFile>,
     trace: Option<Arc<Mutex<TraceWriter>>>,
     notary: Option<Mutex<Notary>>,
+    grower: Mutex<Grower>,
     /// Held for a whole sync, and taken first. True once no sync may be tried again.
     syncing: Mutex<bool>,
     /// Held while writing, and taken second. True once no write may be tried again.
@@ -41,8 +43,6 @@ struct Queues {
     spares: Vec<Batch>,
     written_bytes: u64,
     durable: Mark,
-    /// As of `durable`.
-    standing: Standing,
 }
 
 impl Output {
@@ -54,27 +54,27 @@ impl Output {
         trace: Option<Arc<Mutex<TraceWriter>>>,
         notary: Option<Notary>,
         durable: Mark,
-        standing: Standing,
+        grower: Grower,
     ) -> Self {
         file.announce(durable.bytes);
-        let queues =
-            Mutex::new(Queues { written_bytes: durable.bytes, durable, standing, ..Queues::default() });
+        let queues = Mutex::new(Queues { written_bytes: durable.bytes, durable, ..Queues::default() });
         let (notary, syncing, writing) = (notary.map(Mutex::new), Mutex::new(false), Mutex::new(false));
-        Self { path, run, file, trace, notary, syncing, writing, queues }
+        Self { path, run, file, trace, notary, grower: Mutex::new(grower), syncing, writing, queues }
     }
 
     pub fn durable(&self) -> Mark {
         lock(&self.queues).durable
     }
 
-    pub fn standing(&self) -> Standing {
-        lock(&self.queues).standing.clone()
+    /// The tree and the sealing key, as of what is durable.
+    pub fn grown(&self) -> Grower {
+        lock(&self.grower).clone()
     }
 
     /// Has the notary sign for what is durable.
     pub fn attest(&self, attest: Attest) {
         if let Some(notary) = self.notary.as_ref().filter(|_| attest != Attest::No) {
-            lock(notary).attest(&self.standing(), attest == Attest::Last);
+            lock(notary).attest(&self.grown().standing, attest == Attest::Last);
         }
     }
 
@@ -128,8 +128,9 @@ impl Output {
             if let Some(trace) = &self.trace {
                 lock(trace).write(&batch.trace);
             }
+            lock(&self.grower).absorb(&mut batch);
             let mut queues = lock(&self.queues);
-            (queues.durable, queues.standing) = (batch.mark, mem::take(&mut batch.standing));
+            queues.durable = batch.mark;
             attest = attest.max(mem::take(&mut batch.attest));
             if queues.spares.len() < SPARES_MAX && batch.ledger.capacity() <= SPARE_BYTES_MAX {
                 batch.ledger.clear();

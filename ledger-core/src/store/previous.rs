@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::sealer::Standing;
+use super::grower::Standing;
 use super::{StoreError, is_draft, notary};
 use crate::book::{self, Ending, Join, Named, Opening, Span};
 use crate::event::{GAP, Gap, KEY_HANDOVER, RUN_END, RUN_START};

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::StoreError;
+use super::grower::{Body, Grower};
 use crate::book::Span;
 use crate::chain::Seal;
 use crate::event::{CHECKPOINT_COPY, Event, GAP, Gap, KEY_HANDOVER};
@@ -14,8 +15,7 @@ use crate::key::{Signature, SigningKey};
 use crate::line::{HASH_SUFFIX_BYTES, Header, LINE_BYTES_MAX, Line, close_line, open_event};
 use crate::sealing::{KEY_LIFE, SealingKey, Succession};
 use crate::time::TimestampWriter;
-use crate::tree::leaf::{Salter, event_body, lost_body};
-use crate::tree::merkle::Tree;
+use crate::tree::leaf::{event_body, lost_body};
 use crate::tree::{Checkpoint, TreeEnd};
 use crate::{Hash, RunId, Timestamp};
 
@@ -40,14 +40,6 @@ pub(super) struct Mark {
     pub ended: bool,
 }
 
-/// What one segment passes on to the next, after some line.
-#[derive(Clone, Default)]
-pub(super) struct Standing {
-    pub tree: Tree,
-    /// Only a signed book has one.
-    pub sealing: Option<Arc<SealingKey>>,
-}
-
 /// Whether a batch, once durable, is the occasion for the [notary](super::notary).
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Attest {
@@ -63,7 +55,9 @@ pub(super) struct Batch {
     pub ledger: Vec<u8>,
     pub trace: Vec<u8>,
     pub mark: Mark,
-    pub standing: Standing,
+    pub bodies: Vec<Body>,
+    /// The sealing key after the last line. Only a signed book has one.
+    pub sealing: Option<Arc<SealingKey>>,
     pub attest: Attest,
 }
 
@@ -81,12 +75,11 @@ struct Closed<F> {
 }
 
 /// What a closed event does besides.
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Closing {
     Seal,
     HandOver,
-    /// Holds the tree's head, for a single ledger.
-    TreeHead,
+    /// Holds the tree's head, for a single ledger. The grower must have had all earlier entries.
+    TreeHead(Grower),
 }
 
 /// The fields of a checkpoint's copy.
@@ -111,7 +104,6 @@ pub(super) struct Sealer {
     checkpoints: u64,
     unsigned: u64,
     deadline: Option<Instant>,
-    salter: Salter,
     /// The last entry that has a seal, and when the sealing key must hand over.
     sealed_n: u64,
     pub key_due: Instant,
@@ -127,23 +119,21 @@ impl Sealer {
         key: Option<SigningKey>,
         checkpoint_every: u64,
         traced: bool,
-        standing: Standing,
-        seed: Hash,
+        sealing: Option<Arc<SealingKey>>,
     ) -> Self {
         let mut ledger = Header { run, key: key.as_ref().map(SigningKey::public) }.to_string().into_bytes();
         let mark = Mark { head: Hash::of_header(&ledger), ..Mark::default() };
         ledger.push(b'\n');
-        let life_left = standing.sealing.as_ref().map_or(KEY_LIFE, |key| key.life_left(Timestamp::now()));
+        let life_left = sealing.as_ref().map_or(KEY_LIFE, |key| key.life_left(Timestamp::now()));
         Self {
             run,
             key,
             checkpoint_every,
             traced,
-            batch: Batch { ledger, mark, standing, ..Batch::default() },
+            batch: Batch { ledger, mark, sealing, ..Batch::default() },
             checkpoints: 0,
             unsigned: 0,
             deadline: None,
-            salter: Salter::new(seed),
             sealed_n: 0,
             key_due: Instant::now() + life_left,
             attested_n: 0,
@@ -164,12 +154,12 @@ impl Sealer {
     /// Hands over the lines sealed so far, and goes on in the empty `spare`.
     pub fn take(&mut self, mut spare: Batch) -> Batch {
         self.batch.mark.bytes = self.bytes();
-        (spare.mark, spare.standing) = (self.batch.mark, self.batch.standing.clone());
+        (spare.mark, spare.sealing) = (self.batch.mark, self.batch.sealing.clone());
         mem::replace(&mut self.batch, spare)
     }
 
     pub fn event<F: Serialize>(&mut self, event: &Event<'_, F>) -> Result<Receipt, StoreError> {
-        let Batch { ledger, trace, mark, standing, .. } = &mut self.batch;
+        let Batch { ledger, trace, mark, bodies, .. } = &mut self.batch;
         let (n, line_start) = (mark.entries + 1, ledger.len());
         open_event(ledger, n);
         let event_start = ledger.len();
@@ -179,7 +169,7 @@ impl Sealer {
             return Err(written.err().map_or(StoreError::TooLong, StoreError::Invalid));
         }
         let h = mark.head.then_event(n, &ledger[event_start..]);
-        standing.tree.push(self.salter.leaf(n, &event_body(event.kind, &ledger[event_start..])));
+        bodies.push(Body::new(event_body(event.kind, &ledger[event_start..]), event_start..ledger.len()));
         if self.traced {
             trace.extend_from_slice(&ledger[event_start..]);
             trace.push(b'\n');
@@ -197,9 +187,11 @@ impl Sealer {
         closing: Closing,
     ) -> Result<(), StoreError> {
         let (now, n) = (Timestamp::now(), self.batch.mark.entries + 1);
-        let sealing = self.batch.standing.sealing.clone();
-        let successor =
-            sealing.as_ref().filter(|_| closing == Closing::HandOver).and_then(|key| key.successor(now));
+        let sealing = self.batch.sealing.clone();
+        let successor = sealing
+            .as_ref()
+            .filter(|_| matches!(closing, Closing::HandOver))
+            .and_then(|key| key.successor(now));
         let succession = Succession { next: successor.as_ref().map(SealingKey::public) };
         let fields = Closed { fields, succession, tree: None, sealed: None };
         let mut event = Event { ts: now, kind, pid: None, conn: None, fields };
@@ -207,16 +199,16 @@ impl Sealer {
         event.write(&self.run, &mut self.clock, &mut open)?;
 
         event.fields.sealed = sealing.map(|key| key.seal(&self.batch.mark.head.then_event(n, &open)));
-        if let (Some(key), Closing::TreeHead) = (&self.key, closing) {
-            // Not yet durable, but a single ledger never goes on after a failure, so it has no other head.
-            let mut tree = self.batch.standing.tree.clone();
-            tree.push(self.salter.leaf(n, &open));
-            event.fields.tree = Some(TreeEnd { checkpoint: Checkpoint::sign(self.run, &tree, key) });
+        if let (Some(key), Closing::TreeHead(mut durable)) = (&self.key, closing) {
+            // This one leaf is not yet durable, but a single ledger never goes on, so it has no other head.
+            durable.push(&open);
+            event.fields.tree =
+                Some(TreeEnd { checkpoint: Checkpoint::sign(self.run, &durable.standing.tree, key) });
         }
         self.event(&event)?;
         self.sealed_n = n;
         if let Some(successor) = successor {
-            self.batch.standing.sealing = Some(Arc::new(successor));
+            self.batch.sealing = Some(Arc::new(successor));
         }
         Ok(())
     }
@@ -232,7 +224,7 @@ impl Sealer {
         let n = self.batch.mark.entries + 1;
         let h = self.batch.mark.head.then_lost(n, count);
         Line::Lost { n, count, h }.write(&mut self.batch.ledger);
-        self.batch.standing.tree.push(self.salter.leaf(n, &lost_body(&self.run, count)));
+        self.batch.bodies.push(Body::Other(lost_body(&self.run, count)));
         self.entered(n, h)
     }
 
@@ -263,7 +255,7 @@ impl Sealer {
     }
 
     fn has_notary(&self) -> bool {
-        self.batch.standing.sealing.is_some()
+        self.batch.sealing.is_some()
     }
 
     fn handover_due(&self) -> Option<Instant> {

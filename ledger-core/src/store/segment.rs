@@ -7,16 +7,19 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::grower::{Grower, Standing};
 use super::notary::Notary;
 use super::output::{Output, lock};
-use super::sealer::{Attest, Batch, Closing, Sealer, Standing};
+use super::sealer::{Attest, Batch, Closing, Sealer};
+use super::site::Site;
 use super::trace::TraceWriter;
-use super::{Site, StoreError, draft_name};
+use super::{StoreError, draft_name};
 use crate::book::{Ending, Join, Opening};
 use crate::event::{Gap, RUN_END, RUN_START, Totals};
 use crate::folder::Folder;
 use crate::id::random_bytes;
 use crate::key::SigningKey;
+use crate::tree::leaf::Salter;
 use crate::tree::{Checkpoint, TreeStart};
 use crate::{Hash, Position, RunId};
 
@@ -77,14 +80,18 @@ impl Segment {
         opening.handovers = key.as_ref().map(|key| key.handovers().to_vec()).unwrap_or_default();
         let mut callers = options.start.clone();
         callers.retain(|field, _| !Opening::FIELDS.contains(&field.as_str()));
-        let mut sealer = Sealer::new(run, key, options.checkpoint_every, trace.is_some(), standing, seed);
+        let mut sealer =
+            Sealer::new(run, key, options.checkpoint_every, trace.is_some(), standing.sealing.clone());
         sealer.closed_event(RUN_START, RunStart { callers, opening: &opening }, Closing::Seal)?;
         if let Some(gap) = gap {
             sealer.gap(&gap)?;
         }
         sealer.checkpoint();
         sealer.attest(Attest::Yes);
-        let Batch { ledger, trace: unpublished, mark, standing, .. } = sealer.take(Batch::default());
+        let (mut batch, mut grower) =
+            (sealer.take(Batch::default()), Grower::new(standing, Salter::new(seed)));
+        grower.absorb(&mut batch);
+        let Batch { ledger, trace: unpublished, mark, .. } = batch;
 
         let (path, draft) = (folder.path().join(&name), draft_name(run.as_str()));
         let write = || {
@@ -100,7 +107,7 @@ impl Segment {
                 _ => StoreError::Io { path: path.clone(), cause },
             }
         })?;
-        let output = Arc::new(Output::new(path, run, file, trace.clone(), notary, mark, standing));
+        let output = Arc::new(Output::new(path, run, file, trace.clone(), notary, mark, grower));
         let (totals, began) = (Totals::default(), Instant::now());
         Ok(Self { name, opening, sealer, output, totals, began, requested_bytes: mark.bytes, unpublished })
     }
@@ -133,7 +140,8 @@ impl Segment {
         self.output.sync(self.requested_bytes)
     }
 
-    pub fn end(&mut self, code: Option<i32>, closing: Closing) -> Result<Hash, StoreError> {
+    /// `last` says that no segment is about to follow.
+    pub fn end(&mut self, code: Option<i32>, last: bool) -> Result<Hash, StoreError> {
         #[derive(Serialize)]
         struct RunEnd {
             #[serde(flatten)]
@@ -141,13 +149,18 @@ impl Segment {
             #[serde(skip_serializing_if = "Option::is_none")]
             code: Option<i32>,
         }
+        let closing = match self.opening.book {
+            Some(_) if last => Closing::HandOver,
+            Some(_) => Closing::Seal,
+            None => self.sync().map(|_| Closing::TreeHead(self.output.grown()))?,
+        };
         self.sealer.closed_event(RUN_END, RunEnd { totals: self.totals, code }, closing)?;
-        let last = self.sealer.checkpoint_without_copy();
+        let copy = self.sealer.checkpoint_without_copy();
         // Pages reach the disk in any order. A hole before an end line would look like an edit.
         self.sync()?;
-        self.sealer.end(last);
+        self.sealer.end(copy);
         // After a mere rotation, the next segment's opening brings the notary.
-        self.sealer.attest(if closing == Closing::Seal { Attest::No } else { Attest::Last });
+        self.sealer.attest(if last { Attest::Last } else { Attest::No });
         self.sync()?;
         self.output.close();
         Ok(self.output.durable().head)

@@ -53,6 +53,7 @@ pub(crate) fn body<'a>(entry: &Entry<'a>) -> Cow<'a, [u8]> {
 }
 
 /// Makes the leaves of one ledger.
+#[derive(Clone)]
 pub(crate) struct Salter {
     seed: Hash,
     /// The last hash of the seed, which salts two entries.

@@ -203,3 +203,20 @@ fn one_line_serves_all_books_and_single_ledgers_however_it_was_saved() {
     auditor.vpnw().args(["key", "trust", "kept"]).run().success();
     auditor.verify(&ledger, &[]).success();
 }
+
+#[test]
+fn a_book_that_is_held_open_but_long_unsealed_is_not_vouched_for() {
+    let (machine, auditor) = (Machine::new(), Machine::new());
+    let mut store = machine.open_book(BookOptions::default());
+    flows(&mut store, 3);
+    store.sync().unwrap();
+    // The current key serves here to make the opening of a book that began long ago.
+    let (line, thief) = (machine.key(), Thief::breaks_into(&machine));
+    let old = thief.rewrite(&Seals::MadeWith(&thief.sealing_keys()[0]), |_, event| {
+        event["ts"] = "2020-01-01T00:00:00Z".into();
+    });
+    let segment = fs::File::options().append(true).open(&files_in(old.path())[0]).unwrap();
+    let lock = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 1, l_len: 0, l_pid: 0 };
+    nix::fcntl::fcntl(&segment, nix::fcntl::FcntlArg::F_OFD_SETLK(&lock)).unwrap();
+    auditor.verify(&old, &["--key", &line]).code(3).stdout_has("long stopped sealing");
+}
