@@ -10,7 +10,7 @@ use ledger_common::{Field, Flow, FlowKey, Origin, Peer, Proto, State};
 use crate::{
     atomic::Counter,
     flow::{self, Direction, Draft},
-    kernel::Object,
+    kernel::{Object, Typed},
     maps::{DELIVERIES, Delivery, row},
     packet, process, scope,
     socket::{self, *},
@@ -37,7 +37,7 @@ pub fn returned(state: &State, handle: Handle, direction: Direction, bytes: u64)
     if socket.packets_seen == 1 && direction == Direction::Down {
         return;
     }
-    socket.used_by(state, Object::current_task());
+    socket.used(state);
     if socket.packets_seen == 0 {
         // SAFETY: the verifier checks that the pointer is a socket.
         let cookie = unsafe { bpf_get_socket_cookie(handle.0) };
@@ -56,28 +56,34 @@ pub fn returned(state: &State, handle: Handle, direction: Direction, bytes: u64)
     }
 }
 
-/// A guarded task hands a packet to a device. The send's own hook will not be told where it went.
+/// A task hands a packet to a device. The send's own hook will not be told where it went.
 #[inline(always)]
-pub fn queued(state: &State, skb: Object) {
-    let sock = skb.follow(Field::SkbSock);
-    let socket_type: u16 = sock.get(Field::SockType);
-    if sock.is_null() || socket_type == SOCK_STREAM {
-        return;
+pub fn queued(skb: Typed) -> Option<()> {
+    let sock = skb.follow(Field::SkbSock)?;
+    let (family, socket_type): (u16, u16) = (sock.get(Field::SockFamily), sock.get(Field::SockType));
+    // The cgroup hooks see an IP socket from the sender's own cgroup, if that is guarded at all.
+    let own_cgroup = || Typed::current_task().follow(Field::TaskCgroups)?.follow(Field::CgroupsDefault);
+    if socket_type == SOCK_STREAM || (is_inet(family) && sock.follow(Field::SockCgroup) == own_cgroup()) {
+        return None;
     }
-    let peer = match sock.get(Field::SockFamily) {
+    let (state, skb, sock) = (scope::in_guarded_task()?, skb.object(), sock.object());
+    let peer = match family {
         AF_PACKET => station(skb),
         AF_INET | AF_INET6 if !scope::guards_sock(state, sock) => addressee(skb, sock, socket_type),
-        _ => return,
+        _ => return None,
     };
     deliver(sock.0, Delivery { peer, name: 0 });
+    Some(())
 }
 
-/// A guarded task's datagram reaches a Unix socket.
+/// Data reaches a socket. If it is a guarded task's Unix datagram, the send's own hook will need to know which.
 #[inline(always)]
-pub fn delivered(receiver: Object) {
-    if receiver.get::<u16>(Field::SockFamily) == AF_UNIX && receiver.get::<u16>(Field::SockType) == SOCK_DGRAM
+pub fn delivered(receiver: Typed) {
+    if receiver.get::<u16>(Field::SockFamily) == AF_UNIX
+        && receiver.get::<u16>(Field::SockType) == SOCK_DGRAM
+        && scope::in_guarded_task().is_some()
     {
-        let name = receiver.follow(Field::UnixAddress);
+        let name = receiver.object().follow(Field::UnixAddress);
         deliver(thread(), Delivery { peer: unix_peer(name), name: name.0 });
     }
 }
@@ -91,9 +97,8 @@ pub fn injected(state: &State, skb: Object) {
     {
         return;
     }
-    let task = Object::current_task();
-    let mut writer = Socket { netns: process::netns(task), ..Socket::default() };
-    writer.used_by(state, task);
+    let mut writer = Socket { netns: process::netns(Object::current_task()), ..Socket::default() };
+    writer.used(state);
     let peer = Peer { address: device.get(Field::DeviceName), seen: 1, ..Peer::unseen(Proto::TUN) };
     let key = FlowKey { socket: TUN_WRITER | u64::from(writer.actor.pid), peer };
     let bytes = skb.get::<u32>(Field::SkbLen).into();

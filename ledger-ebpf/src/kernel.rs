@@ -3,7 +3,7 @@
 use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task, bpf_ktime_get_boot_ns, bpf_loop, bpf_probe_read_kernel,
+    bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_boot_ns, bpf_loop, bpf_probe_read_kernel,
 };
 use ledger_common::{ABSENT, Field, Layout};
 
@@ -91,11 +91,33 @@ impl Object {
     }
 }
 
-/// The `sock` of a `socket`, as a pointer that the verifier lets helpers take.
-#[inline(always)]
-pub fn sock_of(socket: *const c_void) -> *mut c_void {
-    // SAFETY: the verifier checks this load against the kernel's BTF.
-    unsafe { socket.byte_add(offset(Field::SocketSock) as usize).cast::<*mut c_void>().read_volatile() }
+/// A pointer whose type the verifier knows. Its fields are read with a plain load, a tenth of the cost of
+/// [`Object::get`], so it serves the checks that every send on the machine passes through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Typed(pub *mut c_void);
+
+impl Typed {
+    #[inline(always)]
+    pub fn current_task() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    pub fn get<T: Copy>(self, field: Field) -> T {
+        // SAFETY: the verifier checks the load against the kernel's BTF, and one that faults gives zero.
+        unsafe { self.0.wrapping_byte_add(offset(field) as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Option<Self> {
+        Some(Self(self.get(field))).filter(|next| !next.0.is_null())
+    }
+
+    #[inline(always)]
+    pub fn object(self) -> Object {
+        Object::behind(self.0)
+    }
 }
 
 /// One step of a loop that the kernel runs, so that the verifier need not walk every turn of it.

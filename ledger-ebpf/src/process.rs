@@ -5,7 +5,7 @@ use ledger_common::{ExitRecord, Field, FileStamp, ForkRecord, ImageRecord, Kind,
 
 use crate::{
     atomic::Counter,
-    kernel::{Object, now},
+    kernel::{Object, Typed, now},
     maps::{MEMBERS, row},
     path,
     ring::{self, Tailed},
@@ -31,6 +31,16 @@ pub fn identify(task: Object) -> Process {
         exec: task.get(Field::TaskExecCount),
         started_ns: task.follow(Field::TaskLeader).get(Field::TaskStarted),
     }
+}
+
+/// The same as `identify(Object::current_task()) == *process`, and much cheaper.
+#[inline(always)]
+pub fn is_current(process: &Process) -> bool {
+    let task = Typed::current_task();
+    task.get::<u32>(Field::TaskTgid) == process.pid
+        && task.get::<u64>(Field::TaskExecCount) as u32 == process.exec
+        && task.follow(Field::TaskLeader).map(|leader| leader.get(Field::TaskStarted))
+            == Some(process.started_ns)
 }
 
 #[inline(always)]

@@ -151,14 +151,19 @@ impl Socket {
         }
     }
 
-    /// Notes that a guarded task is connecting or sending.
+    /// Notes that the running task, which is guarded, is connecting or sending.
     #[inline(always)]
-    pub fn used_by(&mut self, state: &State, task: Object) {
-        if process::identify(task) != self.actor {
-            self.actor = process::introduce(state, task);
-            self.cgroup = scope::id(scope::cgroup_of(task));
-            self.uid = process::uid(task).into();
+    pub fn used(&mut self, state: &State) {
+        if !process::is_current(&self.actor) {
+            self.used_by(state, Object::current_task());
         }
+    }
+
+    #[inline(always)]
+    fn used_by(&mut self, state: &State, task: Object) {
+        self.actor = process::introduce(state, task);
+        self.cgroup = scope::id(scope::cgroup_of(task));
+        self.uid = process::uid(task).into();
     }
 
     #[inline(always)]

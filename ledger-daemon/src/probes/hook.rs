@@ -1,13 +1,16 @@
 //! Which programs go where on this kernel, and what they then cannot see.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Mutex;
+use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use aya::programs::links::FdLink;
 use aya::programs::{CgroupAttachMode::Single, CgroupSkbAttachType, Program};
 use aya::{Btf, Ebpf};
 
 use super::btf::Types;
+use super::links::rejection;
 use super::sys;
 
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +22,8 @@ pub struct Hook {
     pub cgroup_type: Option<u32>,
 }
 
+/// More than there may be cores, as attaching to a tracepoint can wait for a grace period.
+const LOADERS: usize = 4;
 const INGRESS: u32 = 0;
 const ON_CGROUP: [(&str, u32); 13] = [
     ("ingress", INGRESS),
@@ -116,8 +121,32 @@ pub enum Anchor<'a> {
     Nowhere,
 }
 
+/// Attaches several at a time, since the verifier takes most of a start. The links are in the hooks' order.
+pub fn attach_all(hooks: &[Hook], ebpf: &mut Ebpf, btf: &Btf, anchor: Anchor) -> Result<Vec<Option<Link>>> {
+    let programs = Mutex::new(ebpf.programs_mut().collect::<Vec<_>>());
+    let work = || {
+        let mut done = Vec::new();
+        while let Some((name, program)) = { programs.lock().ok().and_then(|mut left| left.pop()) } {
+            for (index, hook) in hooks.iter().enumerate().filter(|(_, hook)| hook.program == name) {
+                done.push((
+                    index,
+                    hook.attach(program, btf, anchor).map_err(|error| rejection(hook.place, error)),
+                ));
+            }
+        }
+        done
+    };
+    let mut done: Vec<_> = thread::scope(|scope| {
+        let workers = [(); LOADERS].map(|()| scope.spawn(work));
+        workers.into_iter().flat_map(|worker| worker.join().expect("loading does not panic")).collect()
+    });
+    ensure!(done.len() == hooks.len(), "the probes lack a program; run `cargo xtask build-ebpf`");
+    done.sort_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, link)| link).collect()
+}
+
 impl Hook {
-    pub fn attach(&self, ebpf: &mut Ebpf, btf: &Btf, anchor: Anchor) -> Result<Option<Link>> {
+    fn attach(&self, program: &mut Program, btf: &Btf, anchor: Anchor) -> Result<Option<Link>> {
         macro_rules! linked {
             ($program:ident.attach($($argument:expr),*)) => {{
                 let id = $program.attach($($argument),*)?;
@@ -150,7 +179,7 @@ impl Hook {
             CgroupSkbAttachType::Egress
         };
         // Being attached keeps the program. Unloading lets the same code be loaded again, for another place.
-        let (link, unloaded) = match ebpf.program_mut(self.program).context("it is not in the object")? {
+        let (link, unloaded) = match program {
             Program::CgroupSkb(program) => on_cgroup!(program, direction),
             Program::CgroupSock(program) => on_cgroup!(program),
             Program::CgroupSockAddr(program) => on_cgroup!(program),

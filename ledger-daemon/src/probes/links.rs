@@ -8,7 +8,7 @@ use aya::programs::ProgramError;
 use aya::programs::links::PinnedLink;
 use aya::{Btf, Ebpf};
 
-use super::hook::{Anchor, Hook, Link};
+use super::hook::{Anchor, Hook, Link, attach_all};
 use super::pins::Folder;
 use super::sys;
 
@@ -48,11 +48,14 @@ impl Links {
         let missing = self.missing(Some(anchor), pins);
         let place =
             if pins.is_some() { Anchor::Linked(anchor.as_fd()) } else { Anchor::ForGood(anchor.as_fd()) };
+        for (hook, held) in &mut self.held {
+            held.take_if(|link| !is_attached(hook, link, Some(anchor)));
+        }
+        let detached: Vec<_> =
+            self.held.iter().filter(|(_, held)| held.is_none()).map(|(hook, _)| *hook).collect();
+        let mut fresh = attach_all(&detached, ebpf, btf, place)?.into_iter();
         for (hook, held) in self.held.iter_mut().filter(|(hook, _)| missing.contains(&hook.place)) {
-            let link = match held.take().filter(|link| is_attached(hook, link, Some(anchor))) {
-                None => hook.attach(ebpf, btf, place).map_err(|error| rejection(hook.place, error))?,
-                unpinned => unpinned,
-            };
+            let link = held.take().or_else(|| fresh.next()?);
             *held = match (link, pins) {
                 (Some(Link::Held(link)), Some(pins)) => {
                     let path = pins.vacate_link(self.generation, hook.place)?;

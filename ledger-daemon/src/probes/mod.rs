@@ -142,6 +142,8 @@ impl Probes {
         if self.needs_census() {
             object::load_census(&mut self.ebpf, &btf)?;
         }
+        drop(btf);
+        sys::return_free_memory();
         Ok(())
     }
 

@@ -68,6 +68,15 @@ pub fn freeze(map: BorrowedFd) -> io::Result<()> {
     }
 }
 
+/// Reading BTF takes some 20 MiB for a moment, which the allocator would keep for the rest of the recorder's life.
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Pages of a map, shared with the probes.
 pub struct Mapping {
     start: NonNull<libc::c_void>,

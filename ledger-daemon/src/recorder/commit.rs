@@ -77,7 +77,7 @@ impl Recorder {
         if !self.scribe.store.is_failed() {
             let durable = self.scribe.store.sync();
             if durable.is_ok() {
-                self.commit(self.progress());
+                self.commit_now();
             }
             self.survive(durable.map(drop))?;
         }
@@ -127,6 +127,8 @@ impl Recorder {
         let Some(job) = self.scribe.store.upkeep() else { return };
         let cache = self.members.cache_job(&self.scribe.store);
         std::thread::spawn(|| {
+            // On Linux this lowers the one thread. If a unit forbids it, archiving only competes with a flood.
+            let _ = rustix::process::nice(19);
             let outcomes = [cache.map_or(Ok(()), CacheJob::run), job.run()];
             outcomes.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
         });

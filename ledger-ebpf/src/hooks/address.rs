@@ -5,8 +5,7 @@ use ledger_common::{Peer, Proto};
 
 use super::cgroup::{cookie, is_tcp};
 use crate::{
-    capture::DNS_PORT, flow::Verdict, kernel::Object, packet, policy, scope, socket::Handle, steer,
-    tcp::Connection,
+    capture::DNS_PORT, flow::Verdict, packet, policy, scope, socket::Handle, steer, tcp::Connection,
 };
 
 macro_rules! hooks {
@@ -33,11 +32,11 @@ hooks! {
 #[inline(always)]
 fn addressed<const IPV6: bool>(call: Call<IPV6>, connects: bool) -> Option<Verdict> {
     let (state, handle) = (scope::active()?, call.socket());
-    let by_guarded_task = scope::in_guarded_task().is_some();
+    let by_guarded_task = scope::guards_current(state);
     let socket = if by_guarded_task { handle.known_or_adopt(state) } else { handle.known() };
     let socket = socket.filter(|socket| socket.packets_seen == 1)?;
     if by_guarded_task {
-        socket.used_by(state, Object::current_task());
+        socket.used(state);
     }
     let peer = call.peer();
     let is_dns = peer.port == DNS_PORT && matches!(peer.proto, Proto::TCP | Proto::UDP);

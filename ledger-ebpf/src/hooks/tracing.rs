@@ -12,7 +12,7 @@ use ledger_common::Field;
 use crate::{
     call,
     flow::Direction,
-    kernel::{Object, sock_of},
+    kernel::{Object, Typed},
     process, scope,
     socket::{AF_PACKET, AF_UNIX, Handle, is_inet},
 };
@@ -23,6 +23,11 @@ const MSG_ERRQUEUE: i32 = 0x2000;
 #[inline(always)]
 fn object(ctx: &BtfTracePointContext, argument: usize) -> Object {
     Object::behind(ctx.arg::<*const c_void>(argument))
+}
+
+#[inline(always)]
+fn sock_of(socket: *mut c_void) -> *mut c_void {
+    Typed(socket).get(Field::SocketSock)
 }
 
 #[btf_tracepoint]
@@ -64,9 +69,7 @@ pub fn cgroup_mkdir(ctx: BtfTracePointContext) {
 
 #[btf_tracepoint]
 pub fn net_dev_queue(ctx: BtfTracePointContext) {
-    if let Some(state) = scope::in_guarded_task() {
-        call::queued(state, object(&ctx, 0));
-    }
+    call::queued(Typed(ctx.arg(0)));
 }
 
 #[btf_tracepoint]
@@ -88,9 +91,7 @@ pub fn sock_recv_length(ctx: BtfTracePointContext) {
 
 #[btf_tracepoint]
 pub fn sk_data_ready(ctx: BtfTracePointContext) {
-    if scope::in_guarded_task().is_some() {
-        call::delivered(object(&ctx, 0));
-    }
+    call::delivered(Typed(ctx.arg(0)));
 }
 
 // Kernels before 6.3 lack those three tracepoints. The next four programs stand in for them.
@@ -110,7 +111,7 @@ pub fn protocol_receive(ctx: FExitContext) {
 /// Other families live in modules, out of reach. This sees what they are offered, not what they take.
 #[fentry]
 pub fn security_socket_sendmsg(ctx: FEntryContext) {
-    let family = Object::behind(ctx.arg::<*const c_void>(0)).follow(Field::SocketSock).get(Field::SockFamily);
+    let family = Typed(sock_of(ctx.arg(0))).get(Field::SockFamily);
     if !is_inet(family) && family != AF_UNIX && family != AF_PACKET {
         sent(|| sock_of(ctx.arg(0)), ctx.arg(2));
     }
@@ -118,9 +119,7 @@ pub fn security_socket_sendmsg(ctx: FEntryContext) {
 
 #[fentry]
 pub fn security_unix_may_send(ctx: FEntryContext) {
-    if scope::in_guarded_task().is_some() {
-        call::delivered(Object::behind(ctx.arg::<*const c_void>(1)).follow(Field::SocketSock));
-    }
+    call::delivered(Typed(sock_of(ctx.arg(1))));
 }
 
 #[inline(always)]

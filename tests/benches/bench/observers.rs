@@ -12,11 +12,11 @@ use crate::load;
 /// One line for each call that names a peer in the guarded cgroup.
 const BPFTRACE: &str = r#"
 struct address { unsigned short family; unsigned char port[2]; unsigned int ip; }
-tracepoint:syscalls:sys_enter_connect /cgroup == cgroupid(str($1))/ {
+tracepoint:syscalls:sys_enter_connect /cgroup == cgroupid(CGROUP)/ {
     $to = uptr((struct address *)args->uservaddr);
     printf("%d %s connect %s:%d\n", pid, comm, ntop($to->ip), $to->port[0] * 256 + $to->port[1]);
 }
-tracepoint:syscalls:sys_enter_sendto /cgroup == cgroupid(str($1)) && args->addr/ {
+tracepoint:syscalls:sys_enter_sendto /cgroup == cgroupid(CGROUP)/ {
     $to = uptr((struct address *)args->addr);
     printf("%d %s sendto %s:%d\n", pid, comm, ntop($to->ip), $to->port[0] * 256 + $to->port[1]);
 }"#;
@@ -36,7 +36,7 @@ impl Observer {
     pub fn bpftrace(sandbox: &Sandbox) -> Self {
         let mount = "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing";
         sandbox.command("sh").args(["-c", mount]).run().success();
-        let script = BPFTRACE.replace("str($1)", &format!("{:?}", sandbox.cgroup()));
+        let script = BPFTRACE.replace("CGROUP", &format!("{:?}", sandbox.cgroup()));
         let process = sandbox.command("bpftrace").args(["-q", "-e", &script]).start();
         wait_until("bpftrace's first event", || {
             load::measure(|program| sandbox.guarded(program), "dgram", 100);
