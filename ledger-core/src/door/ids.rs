@@ -1,6 +1,7 @@
 //! The receipts of the latest rows that had an `id`.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
@@ -12,6 +13,9 @@ use crate::{Hash, RunId};
 pub const IDS_MAX: usize = 100_000;
 /// Looking for that member is worth doing only now and then.
 const FORGET_AT_ONCE: usize = 256;
+
+/// Growing one large table would stall the recorder.
+const SHARDS: usize = 32;
 
 /// 128 bits of SHA-256 over parts that cannot run into one another.
 pub(super) fn digest<const N: usize>(parts: [&[u8]; N]) -> u128 {
@@ -46,8 +50,7 @@ impl Known {
 
 #[derive(Default)]
 pub(super) struct Ids {
-    /// A tree, because growing a table would stall the recorder.
-    by_key: BTreeMap<u128, Arc<Known>>,
+    by_key: [HashMap<u128, Arc<Known>>; SHARDS],
     /// The durable ones, oldest first.
     by_member: HashMap<u64, VecDeque<Arc<Known>>>,
     durable: usize,
@@ -56,7 +59,7 @@ pub(super) struct Ids {
 
 impl Ids {
     pub fn get(&self, key: u128) -> Option<&Known> {
-        self.by_key.get(&key).map(|known| &**known)
+        self.by_key[key as usize % SHARDS].get(&key).map(|known| &**known)
     }
 
     /// [`Self::confirm`] or [`Self::withdraw`] must follow.
@@ -69,7 +72,7 @@ impl Ids {
         self.latest_run.take_if(|latest| **latest != run);
         let run = self.latest_run.get_or_insert_with(|| Arc::new(run)).clone();
         let known = Arc::new(Known { key, content, member, run, n, h });
-        self.by_key.insert(key, known.clone());
+        self.by_key[key as usize % SHARDS].insert(key, known.clone());
         known
     }
 
@@ -83,8 +86,10 @@ impl Ids {
 
     pub fn withdraw(&mut self, known: &Arc<Known>) {
         // A forgotten id may have been used again since.
-        if self.by_key.get(&known.key).is_some_and(|current| Arc::ptr_eq(current, known)) {
-            self.by_key.remove(&known.key);
+        if let Entry::Occupied(current) = self.by_key[known.key as usize % SHARDS].entry(known.key)
+            && Arc::ptr_eq(current.get(), known)
+        {
+            current.remove();
         }
     }
 

@@ -84,7 +84,21 @@ pub struct Refusal {
 impl Reply {
     /// Appends it as a line of JSON.
     pub fn write(&self, out: &mut Vec<u8>) {
-        serde_json::to_writer(&mut *out, self).expect("a reply is plain data");
+        if let Self::Sealed(Receipt { run, n, h }) = self {
+            let (mut digits, h) = (itoa::Buffer::new(), h.hex());
+            let parts = [
+                r#"{"run":""#,
+                run.as_str(),
+                r#"","n":"#,
+                digits.format(*n),
+                r#","h":""#,
+                h.as_str(),
+                r#""}"#,
+            ];
+            parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        } else {
+            serde_json::to_writer(&mut *out, self).expect("a reply is plain data");
+        }
         out.push(b'\n');
     }
 }

@@ -5,10 +5,11 @@ use serde_json::value::RawValue;
 use super::form::Form;
 use super::ids::{Id, digest};
 use super::{Caller, Kind, Vault, decision};
-use crate::json::{Json, Member};
+use crate::json::{Json, JsonError, Member};
 use crate::redact::Rules;
 
 const ROW_KEYS: &[&str] = &["who", "what", "agent", "run", "data", "id"];
+const ONE_ON_EACH_LINE: &str = "give one whole object on each line, with no array or comment around it";
 /// The fields that say nothing of what the caller sent.
 const STAMPED_KEYS: [&str; 3] = ["caller", "timestamp", "prev_hash"];
 
@@ -43,8 +44,8 @@ pub(super) struct Marks {
 
 impl Submission {
     pub fn parse(line: &str, only: Option<Kind>, stamp: &Stamp, rules: &Rules) -> Result<Self, String> {
-        let Json::Object(given) = Json::parse(line).map_err(|error| error.to_string())? else {
-            return Err("the line is not a JSON object; give one object on each line".into());
+        let Json::Object(given) = Json::parse(line).map_err(|error| explain(line, &error))? else {
+            return Err(format!("the line is not a JSON object; {ONE_ON_EACH_LINE}"));
         };
         let has = |keys: &[&str]| given.iter().any(|(key, _)| keys.contains(&&**key));
         let seems = if has(&decision::TELLING_KEYS) && !has(&["what"]) { Kind::Decision } else { Kind::Row };
@@ -53,13 +54,23 @@ impl Submission {
             Kind::Row => row_fields(given, rules)?,
             Kind::Decision => decision::fields(given, rules)?,
         };
-        let mut text = Vec::with_capacity(line.len() + stamp.closing.len());
+        let mut text = Vec::with_capacity(line.len() + stamp.closing.len() + 128);
         fields.write(&mut text);
         text.pop();
         text.extend_from_slice(stamp.closing.as_bytes());
         let text = String::from_utf8(text).expect("JSON is text");
         let marks = Marks::of(kind, stamp.member, fields);
         Ok(Self { kind, pid: stamp.pid, fields: RawValue::from_string(text).expect("it is JSON"), marks })
+    }
+}
+
+fn explain(line: &str, error: &JsonError) -> String {
+    match error {
+        JsonError::Syntax(_) if line.contains("}\r{") => {
+            "lines end in CR alone; end them in LF or CRLF".into()
+        }
+        JsonError::Syntax(_) => format!("{error}; {ONE_ON_EACH_LINE}"),
+        _ => error.to_string(),
     }
 }
 

@@ -43,7 +43,10 @@ impl Json<'_> {
         match self {
             Self::Array(items) => items.iter_mut().for_each(Self::sort_keys),
             Self::Object(members) => {
-                members.sort_unstable_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
+                members.sort_unstable_by(|(a, _), (b, _)| match a.is_ascii() || b.is_ascii() {
+                    true => a.cmp(b),
+                    false => a.encode_utf16().cmp(b.encode_utf16()),
+                });
                 members.iter_mut().for_each(|(_, value)| value.sort_keys());
             }
             _ => {}

@@ -29,6 +29,8 @@ pub type Member<'a> = (Cow<'a, str>, Json<'a>);
 pub enum JsonError {
     #[error("bad JSON: {0}")]
     Syntax(String),
+    #[error("bad JSON: {0} is no JSON number; send null or a string")]
+    NotFinite(&'static str),
     #[error("duplicate key {0:?}; give each key of an object once")]
     DuplicateKey(String),
     #[error("nested deeper than {DEPTH_MAX} levels; flatten it")]
@@ -43,8 +45,13 @@ pub enum JsonError {
 
 impl<'a> Json<'a> {
     pub fn parse(text: &'a str) -> Result<Self, JsonError> {
-        serde_json::from_str::<IgnoredAny>(text)
-            .map_err(|error| JsonError::Syntax(error.to_string().replace(" line 1 column ", " column ")))?;
+        serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
+            let rest = text.get(error.column().saturating_sub(1)..).unwrap_or_default();
+            match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
+                Some(word) => JsonError::NotFinite(word),
+                None => JsonError::Syntax(error.to_string().replace(" line 1 column ", " column ")),
+            }
+        })?;
         Valid { text, at: 0 }.value(0)
     }
 
@@ -101,7 +108,12 @@ impl<'a> Json<'a> {
 
 /// `serde_json` escapes exactly what RFC 8785 does.
 fn write_string(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("memory takes any string");
+    if text.bytes().fold(false, |found, byte| found | matches!(byte, 0..b' ' | b'"' | b'\\')) {
+        return serde_json::to_writer(out, text).expect("memory takes any string");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 /// The start of a caller's text, for a message.
@@ -153,7 +165,8 @@ impl<'a> Valid<'a> {
         close: u8,
         item: impl Fn(&mut Self) -> Result<T, JsonError>,
     ) -> Result<Vec<T>, JsonError> {
-        let mut items = Vec::new();
+        // Room for the keys of a row, without wasting it on many small objects.
+        let mut items = Vec::with_capacity(if self.at == 0 { 8 } else { 0 });
         self.at += 1;
         while self.peek() != close {
             items.push(item(self)?);
@@ -173,12 +186,13 @@ impl<'a> Valid<'a> {
     fn string(&mut self) -> Result<Cow<'a, str>, JsonError> {
         let (bytes, start, mut escaped) = (self.text.as_bytes(), self.at, false);
         self.at += 1;
-        while bytes[self.at] != b'"' {
-            let is_escape = bytes[self.at] == b'\\';
-            escaped |= is_escape;
-            self.at += 1 + usize::from(is_escape);
+        while let Some(len) = memchr::memchr2(b'"', b'\\', &bytes[self.at..]) {
+            self.at += len + 1;
+            if bytes[self.at - 1] == b'"' {
+                break;
+            }
+            (self.at, escaped) = (self.at + 1, true);
         }
-        self.at += 1;
         if !escaped {
             return Ok(self.text[start + 1..self.at - 1].into());
         }

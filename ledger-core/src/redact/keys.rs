@@ -23,6 +23,8 @@ const SECRET_PARTS: &[&str] = &[
     "connectionstring", "cardnumber",
 ];
 
+const SECRET_PART_BYTES_MIN: usize = "secret".len();
+
 pub(super) fn meaning(name: &str) -> Meaning {
     let name = &name.as_bytes()[name.len().saturating_sub(NAME_BYTES_MAX)..];
     // The letters in lower case, and a bit for each place at which a word starts or ends.
@@ -47,7 +49,9 @@ pub(super) fn meaning(name: &str) -> Meaning {
                 || to_word.last() == part.last() && to_word.ends_with(part)
         };
         let word = word_meaning(&letters[start..end]);
-        if word == Meaning::Secret || SECRET_PARTS.iter().any(|part| marks(part.as_bytes())) {
+        if word == Meaning::Secret
+            || len >= SECRET_PART_BYTES_MIN && SECRET_PARTS.iter().any(|part| marks(part.as_bytes()))
+        {
             return Meaning::Secret;
         }
         if last == Meaning::Doubtful || from_word.starts_with(b"prompt") {

@@ -120,7 +120,9 @@ fn bad_lines() -> Vec<(Vec<u8>, &'static str)> {
     vec![
         (br#"{"who":"a","what":"#.into(), "bad JSON"),
         (br#"{"who":"a","what":"b"} x"#.into(), "trailing characters"),
-        (with_data("NaN"), "bad JSON"),
+        (with_data("NaN"), "NaN is no JSON number"),
+        (with_data("-Infinity"), "Infinity is no JSON number"),
+        (b"{}\r{}".into(), "CR alone"),
         (b"[1]".into(), "not a JSON object"),
         (with_data(r#"[{"k":1,"\u006b":2}]"#), r#"duplicate key "k""#),
         (with_data(r#""\ud800""#), "surrogate"),
