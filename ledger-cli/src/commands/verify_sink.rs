@@ -77,7 +77,7 @@ impl<V: Verify> Check<'_, V> {
         };
         let mut evidence = Evidence::gather(store, book, Reach::All)?;
         let has_rivals = self.wanted.is_none() && evidence.add_rivals(path)?;
-        if evidence.checkpoints.is_empty() {
+        if evidence.checkpoints.is_empty() && evidence.listed() == 0 {
             return self.unless_intact(path, anyhow::anyhow!(NOTHING_SHIPPED));
         }
         let mut report = self.against(evidence, path, false)?;

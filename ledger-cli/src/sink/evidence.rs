@@ -18,6 +18,8 @@ use super::store::{Store, Version};
 const NEWEST: usize = 20;
 /// One genuine checkpoint that differs is proof enough, so fetching them stops here.
 const DIFFERING_MAX: usize = 200;
+/// A host name that is used again and again must not make each start slower.
+const RIVALS_MAX: usize = 50;
 /// A store with more that need fetching than this has been flooded.
 const FETCHED_MAX: usize = 1000;
 
@@ -61,7 +63,7 @@ impl<'a> Evidence<'a> {
         Ok(evidence)
     }
 
-    /// Adds the newest checkpoints of the other books that were written where the book at `path` was, or is.
+    /// Adds the newest checkpoint of each other book that was written where the book at `path` was, or is.
     /// Says whether there are any.
     pub fn add_rivals(&mut self, path: &Path) -> Result<bool> {
         let mut rivals = BTreeSet::new();
@@ -71,15 +73,15 @@ impl<'a> Evidence<'a> {
             rivals.extend(claims.filter(|claim| claim.place == place).map(|claim| claim.book));
         }
         rivals.remove(&self.book);
-        let fetched_before = self.fetched;
-        for rival in rivals {
+        let (fetched_before, too_many) = (self.fetched, rivals.len() > RIVALS_MAX);
+        for rival in rivals.into_iter().take(RIVALS_MAX) {
             let mut survey = Survey::default();
             self.store.list(&layout::checkpoints(rival), &mut |version| {
                 survey.see(rival, version, Reach::Newest)
             })?;
-            survey.wanted.iter().try_for_each(|version| self.fetch(rival, version))?;
+            survey.wanted.iter().take(1).try_for_each(|version| self.fetch(rival, version))?;
         }
-        Ok(self.fetched > fetched_before)
+        Ok(self.fetched > fetched_before || too_many)
     }
 
     /// Runs `verify` with the evidence, and once more if a key disagrees with the book: only the signed

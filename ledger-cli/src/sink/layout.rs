@@ -40,9 +40,13 @@ pub fn escaped(text: &str) -> String {
     part
 }
 
-/// The machine that wrote a segment, escaped.
+/// The machine that wrote a segment, escaped. Machines that give no name are told apart by their keys.
 pub fn host(label: &Label) -> String {
-    escaped(label.host.as_deref().filter(|host| !host.is_empty()).unwrap_or("unknown"))
+    match (label.host.as_deref().filter(|host| !host.is_empty()), label.key) {
+        (Some(host), _) => escaped(host),
+        (None, Some(key)) => format!("key-{:.16}", Hash(*key.as_bytes()).to_string()),
+        (None, None) => "unknown".into(),
+    }
 }
 
 /// Where the claims of one path on one (escaped) host are.

@@ -9,7 +9,7 @@ use super::{Batch, ReadError, open_file, scan, walk};
 use crate::book::{LEASE, Named, Opening, archive_name, segment_name};
 use crate::folder::os::OsFolder;
 use crate::line::HEADER_BYTES_MAX;
-use crate::{RunId, Timestamp};
+use crate::{PublicKey, RunId, Timestamp};
 
 /// A segment, or a single ledger as the one segment of its own book.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,7 @@ pub struct Label {
     /// Where the book was written. `None` for a single ledger.
     pub book_path: Option<String>,
     pub host: Option<String>,
+    pub key: Option<PublicKey>,
     /// The size of the book's tree when it began.
     pub entries_before: u64,
     run: RunId,
@@ -106,6 +107,7 @@ fn label(file: &Path) -> Result<Label, ReadError> {
         book_path: book.map(|place| place.path),
         host: fields["host"].as_str().map(String::from),
         entries_before: tree.map_or(0, |tree| tree.before.size()),
+        key: header.key,
         run: header.run,
         began: start.time().ok_or_else(damaged)?,
     })

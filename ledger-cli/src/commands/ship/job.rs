@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Route;
 use crate::sink::Alarm;
 
-const POLL: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 pub enum Step {
     More,
@@ -18,6 +18,8 @@ pub enum Step {
 
 pub trait Job {
     const NAME: &str;
+    /// How often to look at an idle book.
+    const POLL: Duration = Duration::from_millis(250);
     /// The longest wait between tries.
     const PAUSE_MAX: Duration = Duration::from_secs(4);
 
@@ -28,7 +30,7 @@ pub trait Job {
 
 /// Says whether the job ended well.
 pub fn drive<J: Job>(route: &Route, mut job: J) -> bool {
-    let (status, mut pause) = (&route.status, POLL);
+    let (status, mut pause) = (&route.status, FIRST_PAUSE);
     while !status.has_alarm(&route.name) {
         let finishing = status.is_finishing();
         let step = job.step(finishing);
@@ -37,10 +39,10 @@ pub fn drive<J: Job>(route: &Route, mut job: J) -> bool {
             step => status.update(&route.name, J::NAME, step.as_ref().err()),
         }
         match step {
-            Ok(Step::More) => pause = POLL,
+            Ok(Step::More) => pause = FIRST_PAUSE,
             Ok(Step::Idle) if !finishing => {
-                pause = POLL;
-                status.wait(POLL);
+                pause = FIRST_PAUSE;
+                status.wait(J::POLL);
             }
             Ok(_) => return true,
             Err(error) if finishing || error.is::<Alarm>() => break,

@@ -107,6 +107,8 @@ impl<'a> Segments<'a> {
 
 impl Job for Segments<'_> {
     const NAME: &'static str = "segments";
+    /// Each look lists the book, which may have thousands of segments.
+    const POLL: Duration = Duration::from_millis(1500);
     const PAUSE_MAX: Duration = Duration::from_secs(30);
 
     fn step(&mut self, finishing: bool) -> Result<Step> {

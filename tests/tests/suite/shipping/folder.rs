@@ -182,3 +182,29 @@ fn a_member_of_the_books_group_ships_what_the_recorder_writes() {
     sandbox.vpnw().args(["verify", &url]).run().success();
     assert!(name(&files_below(&sandbox.book().join("holds"))[0]).ends_with("0001"));
 }
+
+#[test]
+fn machines_that_give_no_name_are_not_taken_for_one() {
+    let shipper = Shipper::to_folder();
+    for _ in 0..2 {
+        ["book", "state"].iter().for_each(|old| drop(fs::remove_dir_all(shipper.machine.path(old))));
+        shipper.machine.book(1);
+        shipper.once().success();
+        shipper.verify().success();
+    }
+}
+
+#[test]
+fn an_alarm_stops_its_own_sink_alone() {
+    let shipper = Shipper::to_folder();
+    shipper.record(1);
+    shipper.once().success();
+    overwrite(&stored(&shipper, ".ledger.zst")[0], b"junk");
+    let second = format!("{}-2", shipper.url);
+    let mut running = shipper.ship().arg(&second).start();
+    running.wait_for_stderr("ALARM");
+    shipper.record(1);
+    running.wait_for_stderr(&format!("{second}: shipped 0000000002"));
+    running.stop().code(1);
+    assert_eq!(stored(&shipper, ".ledger.zst").len(), 1);
+}

@@ -42,7 +42,9 @@ impl Shipper {
     }
 
     fn open_book(&self) -> LedgerStore {
-        self.machine.open_book(BookOptions::default())
+        let mut options = self.machine.options();
+        options.start.insert("host".into(), "web-1".into());
+        LedgerStore::open_book(self.book(), options, BookOptions::default()).unwrap().0
     }
 
     fn vpnw(&self) -> Command {
