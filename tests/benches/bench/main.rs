@@ -3,6 +3,7 @@
 //! `cargo xtask bench [PART]...` builds and runs this. `docs/performance.md` gives the method.
 
 mod door;
+mod archive;
 mod ledger;
 mod load;
 mod observers;
@@ -21,6 +22,7 @@ const PARTS: &[(&str, Part)] = &[
     ("idle", recording::idle),
     ("guard", recording::guard),
     ("ledger", ledger::seal_and_verify),
+    ("archive", archive::sizes_and_delay),
     ("door", door::rows),
 ];
 
