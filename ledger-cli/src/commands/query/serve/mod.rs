@@ -8,13 +8,14 @@ mod metrics;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use jiff::{Timestamp, ZonedDateTime};
-use ledger_query::{Edge, Filter, Index, Watch, Window};
+use ledger_core::read::Verdict;
+use ledger_query::{Edge, Filter, Watch, Window};
 use tokio::sync::watch;
 
 use self::access::Token;
@@ -60,6 +61,8 @@ struct Server {
     token: Token,
     /// Rises whenever an answer may have changed.
     version: watch::Sender<u64>,
+    /// The verdict last given on standard error. `None` stands for "cannot check".
+    told: Mutex<Option<Verdict>>,
 }
 
 pub fn run(args: &Args) -> ExitCode {
@@ -81,7 +84,8 @@ fn serve(args: &Args) -> anyhow::Result<ExitCode> {
     let url = format!("http://{}/?token={}", listener.local_addr()?, token.for_url());
     Output::stdout().line(PLAIN, &url).ok();
 
-    let server = Arc::new(Server { watch, token, version: watch::Sender::new(0) });
+    let told = Mutex::new(watch.ask(|index| index.report().verdict).ok());
+    let server = Arc::new(Server { watch, token, version: watch::Sender::new(0), told });
     for work in [Server::follow, Server::check] {
         let server = Arc::clone(&server);
         thread::spawn(move || work(&server));
@@ -115,26 +119,26 @@ impl Server {
     }
 
     fn recheck(&self) {
+        let mut told = self.told.lock().expect("no thread panics while it holds a lock");
         if self.watch.recheck() {
             self.version.send_modify(|version| *version += 1);
+        }
+        let now = self.watch.ask(|index| (index.report().verdict, index.report().headline()));
+        let verdict = now.as_ref().ok().map(|(verdict, _)| *verdict);
+        if std::mem::replace(&mut *told, verdict) != verdict {
+            say(&now.map_or_else(|cause| format!("cannot check: {cause}"), |(_, headline)| headline));
         }
     }
 
     fn check(&self) {
-        let verdict = || self.watch.ask(|index: &Index| index.report().verdict);
-        let (mut checked_at, mut known) = (Instant::now(), verdict());
+        let mut checked_at = Instant::now();
         loop {
             thread::sleep(LOOK_EVERY);
-            if !self.watch.is_touched() && checked_at.elapsed() < CHECK_EVERY {
-                continue;
+            if self.watch.is_touched() || checked_at.elapsed() >= CHECK_EVERY {
+                checked_at = Instant::now();
+                self.recheck();
+                thread::sleep((checked_at.elapsed() * REST_FACTOR).min(REST_MAX));
             }
-            checked_at = Instant::now();
-            self.recheck();
-            if std::mem::replace(&mut known, verdict()) != known {
-                let headline = self.watch.ask(|index| index.report().headline());
-                say(&headline.unwrap_or_else(|cause| format!("cannot check: {cause}")));
-            }
-            thread::sleep((checked_at.elapsed() * REST_FACTOR).min(REST_MAX));
         }
     }
 }
