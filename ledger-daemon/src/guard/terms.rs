@@ -14,6 +14,8 @@ const OTHER_SERVICES: &str = "Unix sockets of services other than container engi
      can be reached, and such a service may send for the command";
 const ALL_SERVICES: &str = "every Unix socket can be reached (--allow-unix-sockets), so a container engine, \
      service manager or resolver may send for the command";
+const IO_URING: &str = "this kernel takes no fmod_ret probe, so a vsock or other odd socket that io_uring makes \
+     is recorded, and not refused";
 const FILES: &str = "the command can write files that programs outside will run or send";
 
 #[derive(Default)]
@@ -35,6 +37,7 @@ impl Enforcement {
         let raised = fence::raise(target, terms.allow_unix_sockets);
         let fenced = raised.inspect_err(|error| tracing::debug!("no fence: {error:#}")).is_ok();
         let services = if terms.allow_unix_sockets { ALL_SERVICES } else { OTHER_SERVICES };
-        Ok(Self { policy, fenced, open: vec![services, HANDED_IN, FILES] })
+        let open = [services, HANDED_IN, FILES].into_iter().chain((!fenced).then_some(IO_URING)).collect();
+        Ok(Self { policy, fenced, open })
     }
 }

@@ -30,7 +30,7 @@ def make_by_ring(family: int) -> None:
 
 
 def connect_to_own(address: str) -> None:
-    listener = socket.create_server(address, family=socket.AF_UNIX)  # type: ignore[arg-type]
+    listener = socket.create_server(address, family=socket.AF_UNIX)
     connect(address)
     listener.close()
 
@@ -43,10 +43,6 @@ def works(attempt: Callable[[], object]) -> bool:
     return True
 
 
-if len(sys.argv) == 1:
-    # What holds for io_uring must last through an exec by a program that has used it.
-    works(lambda: make_by_ring(socket.AF_UNIX))
-    os.execv(sys.executable, [*sys.orig_argv, "again"])
 print("waiting")
 attempts: dict[str, Callable[[], object]] = {
     "own path": lambda: connect_to_own(f"{os.getpid()}/bus"),

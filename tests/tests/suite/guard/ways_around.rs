@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 
 use super::caller::{Caller, ledger_of};
 
-for_both_callers!(services_and_odd_families_are_closed, inherited_sockets_are_closed);
+for_both_callers!(services_and_odd_families_are_closed, inherited_sockets_are_closed, the_door_stays_open);
 
 const ODD_FAMILIES: [&str; 2] = ["vsock", "vsock by io_uring"];
 
@@ -65,9 +65,7 @@ fn try_sockets(caller: &Caller, mut command: Command) -> [BTreeSet<String>; 2] {
 
     running.stdin().write_all(Value::from(services).to_string().as_bytes()).unwrap();
     let tried = running.wait().success();
-    let mut tried: Map<_, _> = serde_json::from_str(tried.stdout.lines().last().unwrap()).unwrap();
-    // A kernel that takes no fence cannot tell the families apart there.
-    tried.retain(|name, _| in_vm() || name != "IP by io_uring");
+    let tried: Map<_, _> = serde_json::from_str(tried.stdout.lines().last().unwrap()).unwrap();
     [tried.into_iter().filter(|(_, worked)| worked == false).map(|(name, _)| name).collect(), of_services]
 }
 
@@ -76,19 +74,21 @@ fn services_and_odd_families_are_closed(caller: &Caller) {
     let program = sockets_program(caller);
     let under =
         |options: &[&str]| try_sockets(caller, caller.guard_with(options, &["python3", "-uS", &program]));
-    let odd = BTreeSet::from(ODD_FAMILIES.map(String::from));
 
     // Each try is sound: it works when nothing is enforced.
     assert_eq!(under(&["--default=deny", "--dry-run"])[0], BTreeSet::new());
     let [failed, services] = under(&["--default=deny", "--ledger=closed"]);
+    let open = |ledger| of_type(&events(caller.path(ledger)), "run.start")[0]["fields"]["open"].to_string();
+    // What a kernel without fmod_ret probes leaves open must be stated. Those of the VM have them.
+    let lacks_fence = open("home/closed").contains("that io_uring makes");
+    assert!(!(lacks_fence && in_vm()));
+    let odd: BTreeSet<_> =
+        ODD_FAMILIES.into_iter().take(if lacks_fence { 1 } else { 2 }).map(String::from).collect();
     assert_eq!(&failed ^ &(&services | &odd), BTreeSet::new());
     assert_eq!(under(&["--default=deny", "--allow-unix-sockets", "--ledger=open"])[0], odd);
 
-    let open = |ledger| of_type(&events(caller.path(ledger)), "run.start")[0]["fields"]["open"].to_string();
-    assert!(
-        open("home/closed").contains("services other than")
-            && open("home/open").contains("--allow-unix-sockets")
-    );
+    assert!(open("home/closed").contains("services other than"));
+    assert!(open("home/open").contains("--allow-unix-sockets"));
     let fences = fs::read_dir(caller.path("run/bpf/vpnw-fences"));
     // sudo takes VPNW_RUNTIME_DIR away, so only root's fences are in the test's folder.
     assert!(fences.map_or(!in_vm() || caller.uid != 0, |left| left.count() == 0));
@@ -133,6 +133,12 @@ fn inherited_sockets_are_closed(caller: &Caller) {
             "{said}: {found:?}"
         );
     }
+}
+
+fn the_door_stays_open(caller: &Caller) {
+    let vpnw = caller.program("vpnw");
+    let mut guard = caller.guard_with(&["--default=deny"], &[vpnw.to_str().unwrap(), "append"]);
+    guard.run_with_input(r#"{"who":"agent","what":"note"}"#).success().stdout_has(r#""h":"#);
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_denial_sets_the_exit_code(caller: &Caller) {
         let run = fetch(caller, &[allow, "-v"], denied).code(120);
         let lines_with =
             |word| run.stderr.lines().filter(|line| line.contains(word) && line.contains(shown)).count();
-        assert!(lines_with("policy.deny") > 0 && lines_with("DENIED") > 0, "{}", run.stderr);
+        assert!(lines_with("policy.deny") > 0 && lines_with(" denied; rule: default") > 0, "{}", run.stderr);
     }
     fetch(caller, &[allow, "--no-deny-exit"], "bad.example").success();
     caller.guard_with(&[allow], &["curl", "-s", "http://192.0.2.2/"]).run().code(7);
@@ -141,7 +141,7 @@ fn learn_then_guard_passes_the_same_run() {
     let own_server = "import socket as s; l = s.create_server(('127.0.0.1', 0)); \
                       c = s.create_connection(l.getsockname()); l.accept()[0].send(b'x'); c.recv(1)";
     let public = "for host in a.cdn.example b.cdn.example wiki 192.0.2.9; do curl -sS http://$host/; done; \
-                  getent ahostsv4 unused.example";
+                  getent hosts unused.example";
     let with_own_server = format!("{public}; python3 -Sc \"{own_server}\"");
 
     for (script, deny_private) in [(public, true), (&with_own_server, false)] {

@@ -7,10 +7,9 @@
 //! | Landlock | all | `ptrace`, `/proc/PID/mem` and `/proc/PID/root` of processes outside |
 //! | [`syscalls`] | all | User namespaces, `CLONE_INTO_CGROUP`, BPF, typing into the caller's terminal |
 //! | [`descriptors`] | a policy | Inherited sockets |
-//! | [`unix_sockets`], [`syscalls`], [`io_uring`] | a policy, if the recorder has no fence | Services' sockets, odd families |
+//! | [`unix_sockets`], [`syscalls`] | a policy, if the recorder has no fence | Services' sockets, odd families |
 
 mod descriptors;
-mod io_uring;
 mod mount_table;
 mod mounts;
 mod syscalls;
@@ -76,11 +75,7 @@ impl Confinement {
         .and_then(|()| thread::set_no_new_privs(true))
         .context("cannot drop capabilities")?;
         domain.restrict_self().context("cannot enter a Landlock domain")?;
-        let needs = syscalls::Needs {
-            as_root: geteuid().is_root(),
-            no_odd_families: lacks_fence,
-            no_io_uring: lacks_fence && !io_uring::refuse_making_sockets(),
-        };
+        let needs = syscalls::Needs { as_root: geteuid().is_root(), no_odd_families: lacks_fence };
         syscalls::restrict(needs).context("cannot install the seccomp filter")
     }
 }

@@ -17,7 +17,6 @@ enum Call {
     Clone3,
     Fcntl,
     Ioctl,
-    IoUringSetup,
     Setns,
     Socket,
     Socketcall,
@@ -59,15 +58,12 @@ const RULES_FOR_FAMILIES: &[Rule] = &[
     Rule(Call::Socketcall, When::ArgumentIs(0, 1), Errno::ENOSYS),
     Rule(Call::Socketcall, When::ArgumentIs(0, 8), Errno::ENOSYS),
 ];
-/// As on a kernel that was built without it, so programs fall back to plain calls.
-const RULES_FOR_IO_URING: &[Rule] = &[Rule(Call::IoUringSetup, When::Always, Errno::ENOSYS)];
 
 /// Which rules apply beside those for all.
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub as_root: bool,
     pub no_odd_families: bool,
-    pub no_io_uring: bool,
 }
 
 /// A calling convention: its `AUDIT_ARCH_*` value, and its numbers for each call.
@@ -82,24 +78,19 @@ const CONVENTIONS: &[Convention] = {
     &[
         // x86-64 with x32, and i386
         Convention(0xc000_003e, &[(Bpf, 321), (Clone, 56), (Clone3, 435), (Fcntl, 72), (Ioctl, 16), (Ioctl, 514),
-                                  (IoUringSetup, 425), (Setns, 308), (Socket, 41), (Socketpair, 53), (Unshare, 272)]),
+                                  (Setns, 308), (Socket, 41), (Socketpair, 53), (Unshare, 272)]),
         Convention(0x4000_0003, &[(Bpf, 357), (Clone, 120), (Clone3, 435), (Fcntl, 55), (Fcntl, 221), (Ioctl, 54),
-                                  (IoUringSetup, 425), (Setns, 346), (Socket, 359), (Socketcall, 102),
+                                  (Setns, 346), (Socket, 359), (Socketcall, 102),
                                   (Socketpair, 360), (Unshare, 310)]),
         // AArch64
         Convention(0xc000_00b7, &[(Bpf, 280), (Clone, 220), (Clone3, 435), (Fcntl, 25), (Ioctl, 29),
-                                  (IoUringSetup, 425), (Setns, 268), (Socket, 198), (Socketpair, 199), (Unshare, 97)]),
+                                  (Setns, 268), (Socket, 198), (Socketpair, 199), (Unshare, 97)]),
     ]
 };
 
 #[allow(unsafe_code)]
 pub fn restrict(needs: Needs) -> nix::Result<()> {
-    let sets = [
-        (true, RULES),
-        (needs.as_root, RULES_FOR_ROOT),
-        (needs.no_odd_families, RULES_FOR_FAMILIES),
-        (needs.no_io_uring, RULES_FOR_IO_URING),
-    ];
+    let sets = [(true, RULES), (needs.as_root, RULES_FOR_ROOT), (needs.no_odd_families, RULES_FOR_FAMILIES)];
     let rules: Vec<_> = sets.iter().filter(|(needed, _)| *needed).flat_map(|(_, rules)| *rules).collect();
     let mut filter = assemble(&rules);
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
