@@ -2,11 +2,13 @@
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use ledger_core::redact::ArgsMode;
+use ledger_core::policy::{self, Policy};
+use ledger_core::redact::{ArgsMode, Rules};
 use ledger_core::settings_file::SettingsFile;
 use serde::{Deserialize, Deserializer, de};
 
@@ -31,6 +33,10 @@ pub struct Config {
     #[arg(long, value_name = "FILE")]
     #[serde(default, deserialize_with = "path")]
     pub trace: Option<PathBuf>,
+    /// The socket on which members send rows [default: CGROUP.sock in /run/vpnw, or in $VPNW_RUNTIME_DIR]
+    #[arg(long, value_name = "PATH")]
+    #[serde(default, deserialize_with = "path")]
+    pub socket: Option<PathBuf>,
     /// Where keys and books are kept [default: /var/lib/vpnw, or $VPNW_STATE_DIR]
     #[arg(long, value_name = "DIR")]
     #[serde(default, deserialize_with = "path")]
@@ -46,8 +52,18 @@ pub struct Config {
     #[arg(long, value_name = "WHAT")]
     pub on_overflow: Option<OnOverflow>,
 
+    #[command(flatten)]
+    #[serde(skip)]
+    rules: policy::Options,
+
+    #[arg(skip)]
+    #[serde(default, rename = "policy", deserialize_with = "path")]
+    policy_file: Option<PathBuf>,
     #[arg(skip)]
     args: Option<ArgsMode>,
+    #[arg(skip)]
+    #[serde(default)]
+    redact: Rules,
     #[arg(skip)]
     heartbeat: Option<Period>,
     #[arg(skip)]
@@ -81,10 +97,12 @@ impl Config {
             cgroup: given.cgroup.or(file.cgroup),
             book: given.book.or(file.book),
             trace: given.trace.or(file.trace),
+            socket: given.socket.or(file.socket),
             state_dir: given.state_dir.or(file.state_dir),
             key: given.key.or(file.key),
             group: given.group.or(file.group),
             on_overflow: given.on_overflow.or(file.on_overflow),
+            rules: policy::Options { policy: given.rules.policy.or(file.policy_file.clone()), ..given.rules },
             ..file
         })
     }
@@ -95,6 +113,7 @@ impl Config {
             ("cgroup", self.cgroup != new.cgroup),
             ("book", self.book != new.book),
             ("trace", self.trace != new.trace),
+            ("socket", self.socket != new.socket),
             ("state_dir", self.state_dir != new.state_dir),
             ("key", self.key != new.key),
             ("group", self.group != new.group),
@@ -102,10 +121,17 @@ impl Config {
         differ.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
     }
 
+    /// Reads the policy file anew.
+    pub fn policy(&self) -> Result<Option<Arc<Policy>>> {
+        Ok(self.rules.read()?.as_ref().map(Policy::compile).transpose()?.map(Arc::new))
+    }
+
+    /// All but the policy.
     pub fn tuning(&self) -> Tuning {
         let mut tuning = Tuning::default();
         tuning.on_overflow = self.on_overflow.unwrap_or_default();
         tuning.args = self.args.unwrap_or_default();
+        tuning.redact = self.redact.clone();
         tuning.heartbeat = self.heartbeat.map_or(tuning.heartbeat, |period| period.0);
         let limits = &mut tuning.limits;
         limits.trace_bytes = self.trace_size.map_or(limits.trace_bytes, |size| size.0);
@@ -119,7 +145,14 @@ impl Config {
     fn read(path: &Path) -> Result<Self> {
         let mut config: Self = SettingsFile::read(path, FILE_BYTES_MAX)?.parse()?;
         // A file means the same wherever the recorder was started.
-        let paths = [&mut config.book, &mut config.trace, &mut config.state_dir, &mut config.key];
+        let paths = [
+            &mut config.book,
+            &mut config.trace,
+            &mut config.socket,
+            &mut config.state_dir,
+            &mut config.key,
+            &mut config.policy_file,
+        ];
         for named in paths.into_iter().flatten() {
             *named = path.with_file_name(&named);
         }
@@ -186,7 +219,7 @@ mod tests {
     fn the_packaged_file_shows_the_defaults() {
         let packaged = include_str!("../../systemd/ledgerd.toml");
         // Retention has no default to show.
-        let (defaults, _) = packaged.split_once("[retention]").unwrap();
+        let (defaults, _) = packaged.split_once("\n[retention]").unwrap();
         let settings = defaults.lines().map(|line| line.strip_prefix('#').unwrap_or(line));
         let settings: Vec<_> = settings.filter(|line| !line.starts_with(' ')).collect();
         let config = parse(settings.join("\n"));

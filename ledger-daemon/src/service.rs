@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ledger_core::keyring::read_signing_key;
-use ledger_core::layout::State;
+use ledger_core::layout::{State, default_socket};
 use ledger_core::read::{self, ReadOptions};
 use ledger_core::store::{self, Access, Ended, Keys, Options, Trace};
 use ledger_core::{Timestamp, printable};
@@ -15,10 +15,11 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::cgroup::Target;
 use crate::config::Config;
+use crate::door::Entrance;
 use crate::probes::Abandoned;
-use crate::recorder::{Command, OnStop, Output, Recorder, Settings};
+use crate::recorder::{Command, OnStop, Output, Recorder, Settings, Tuning};
 
-const READERS: &str = "vpnw";
+pub const READERS: &str = "vpnw";
 /// Where systemd finds the unit's credential `key`.
 const STORED_CREDENTIAL: &str = "/etc/credstore/vpnw-ledgerd.key";
 
@@ -38,6 +39,7 @@ impl Source {
 pub fn check(config: &Config) -> Result<()> {
     config.cgroup.as_deref().map(Target::named).transpose()?;
     own_key(config).as_deref().map(read_signing_key).transpose()?;
+    config.policy()?;
     readers(config).map(drop)
 }
 
@@ -52,7 +54,11 @@ pub async fn record(source: Source, on_stop: OnStop) -> Result<()> {
     store::check_lease(&book)?;
     let (cgroup, exists) = (target.path().to_owned(), target.id().is_some());
     let key = own_key(&config);
-    let recorder = Recorder::start(settings(&config, key.clone(), target, book.clone(), on_stop)?)?;
+    let settings = settings(&config, key.clone(), target, book.clone(), on_stop)?;
+    let path = config.socket.clone().unwrap_or_else(|| default_socket(&cgroup.to_string_lossy()));
+    let door = Some(Entrance { path: path.clone(), group: settings.options.access.group });
+    let recorder = Recorder::start(Settings { door, ..settings })?;
+    eprintln!("door: {}", path.display());
     if let Some(Err(error)) = key.map(|key| trust_here(&config, &key)) {
         tracing::warn!("`vpnw verify` will need --key on this machine: {error:#}");
     }
@@ -139,7 +145,11 @@ fn settings(
     let mut options = Options::new(key.map_or_else(|| Keys::Ring(state(config).keyring()), Keys::File));
     options.trace = config.trace.clone().map_or(Trace::Default, Trace::At);
     options.access = readers(config)?.map_or(Access::PRIVATE, |group| Access::group(group.gid.as_raw()));
-    Ok(Settings { target, output: Output::Book(book), options, tuning: config.tuning(), on_stop })
+    Ok(Settings { target, output: Output::Book(book), options, tuning: tuning(config)?, on_stop, door: None })
+}
+
+fn tuning(config: &Config) -> Result<Tuning> {
+    Ok(Tuning { policy: config.policy()?, ..config.tuning() })
 }
 
 fn readers(config: &Config) -> Result<Option<Group>> {
@@ -192,8 +202,8 @@ impl Signals {
 
 /// Reads the settings again, and says what came of it in the log and in `systemctl status`.
 fn reload(source: &Source, started_with: &Config) -> Option<Command> {
-    let config = source.read();
-    let outcome = match config.as_ref().map(|new| started_with.needing_restart(new)) {
+    let read = source.read().and_then(|config| Ok((tuning(&config)?, config)));
+    let outcome = match read.as_ref().map(|(_, new)| started_with.needing_restart(new)) {
         Err(error) => format!("not reloaded: {error:#}; the settings in force stay"),
         Ok(fixed) if fixed.is_empty() => "reloaded".into(),
         Ok(fixed) => format!("reloaded, but a change of {} needs a restart", fixed.join(", ")),
@@ -201,7 +211,7 @@ fn reload(source: &Source, started_with: &Config) -> Option<Command> {
     let outcome = printable(&outcome);
     eprintln!("{outcome}");
     notify(NotifyState::Status(&outcome));
-    Some(Command::Retune(config.ok()?.tuning()))
+    Some(Command::Retune(read.ok()?.0))
 }
 
 /// It shares the recorder's thread, so it falls silent when that is stuck.

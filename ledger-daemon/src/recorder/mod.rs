@@ -6,6 +6,7 @@
 mod commit;
 mod continuity;
 mod disk;
+mod door;
 mod overflow;
 mod scribe;
 mod settings;
@@ -21,18 +22,22 @@ use anyhow::Result;
 use ledger_common::{FileStamp, Sweep};
 use ledger_core::redact::Redactor;
 use ledger_core::store::{Ended, LedgerStore};
+use serde_json::Map;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep_until, timeout_at};
 
 use self::commit::Syncing;
 use self::disk::Disk;
+use self::door::Members;
 use self::overflow::Counts;
 use self::scribe::Scribe;
 pub use self::settings::{Command, OnStop, Output, Settings, Tuning};
 use self::sweeps::Sweeps;
 use crate::clock;
+use crate::door::Door;
+use crate::enforce::Enforcer;
 use crate::observe::{Observer, digests};
-use crate::probes::{Field, Position, Probes, Ring};
+use crate::probes::{Field, Position, Probes, Record, Ring};
 
 /// Records read between two looks at everything else.
 const BATCH: usize = 1024;
@@ -49,8 +54,10 @@ pub struct Recorder {
     /// Where the records of the earlier recorder's time end.
     inherited: Option<Position>,
     observer: Observer,
+    enforcer: Enforcer,
     digests: UnboundedReceiver<(FileStamp, digests::Outcome)>,
     scribe: Scribe,
+    members: Members,
     is_book: bool,
     tuning: Tuning,
     on_stop: OnStop,
@@ -77,16 +84,21 @@ impl Recorder {
     }
 
     fn open(
-        Settings { target, output, mut options, tuning, on_stop }: Settings,
+        Settings { target, output, mut options, tuning, on_stop, door }: Settings,
         attach: bool,
     ) -> Result<Self> {
         let mut probes = Probes::open(target, tuning.on_overflow)?;
+        let door = door.map(|entrance| Door::open(entrance, probes.target().path(), tuning.redact.clone()));
+        let mut members = Members::new(door.transpose()?);
+        members.describe(&mut options.start);
+        let mut enforcer = Enforcer::new(&probes, tuning.policy.as_deref())?;
         if attach {
             probes.attach()?;
+            enforcer.install(tuning.policy.clone())?;
         }
         let ring = probes.ring()?;
         let (hasher, digests) = digests::start()?;
-        options.start.extend(continuity::start_fields(&probes)?);
+        continuity::describe(&mut options.start, &probes, tuning.policy.as_deref())?;
         let (store, previous) = match &output {
             Output::Ledger(path, run) => (LedgerStore::create(path, *run, options)?, None),
             Output::Book(book) => LedgerStore::open_book(book, options, tuning.limits)?,
@@ -98,13 +110,16 @@ impl Recorder {
         if attach {
             probes.activate(store.next_conn())?;
         }
+        members.recall(&output, previous.as_ref())?;
         let state = probes.state();
         let mut recorder = Self {
             ring,
             inherited,
             observer: Observer::new(Redactor::new(tuning.args), hasher),
+            enforcer,
             digests,
             scribe: Scribe::new(store, state.booted_ns.get()),
+            members,
             is_book: matches!(output, Output::Book(_)),
             tuning,
             on_stop,
@@ -119,6 +134,7 @@ impl Recorder {
             suspended_ns: clock::suspended_ns(),
             probes,
         };
+        recorder.observer.rulings.follow(recorder.enforcer.judge(), recorder.enforcer.inherited);
         recorder.carry_on(previous)?;
         recorder.scribe.store.sync()?;
         recorder.commit_now();
@@ -156,6 +172,9 @@ impl Recorder {
             }
             let busy = self.work()?;
             let push_at = self.push(now)?;
+            self.answer_members();
+            // Members get half of the room at most, so that records never wait for them.
+            let has_room = self.scribe.store.unsynced_bytes() < UNSYNCED_BYTES_MAX / 2;
             let (idle, working) = (self.ring.is_empty(), !self.scribe.store.is_failed());
             let read_at = (!idle && working).then(|| now + READ_EVERY);
             let wake_at = [push_at, read_at].into_iter().flatten().fold(watch_at, Instant::min);
@@ -171,6 +190,9 @@ impl Recorder {
                 synced = synced => self.finish_sync(synced?)?,
                 Some(command) = self.commands.1.recv() => self.obey(command).await?,
                 Some((file, outcome)) = self.digests.recv(), if working => self.hashed(&file, &outcome),
+                Some(parcel) = self.members.knock(), if has_room || !working => {
+                    self.members.seal(parcel, &mut self.scribe.store);
+                }
                 () = tokio::task::yield_now(), if busy => {}
                 woken = self.ring.woken(), if idle => woken?,
                 () = sleep_until(wake_at.into()) => {}
@@ -202,6 +224,9 @@ impl Recorder {
         while read < at_most
             && let Some(record) = ring.read()
         {
+            if let Record::Namespace(summons) = record {
+                self.enforcer.summoned(summons);
+            }
             self.observer.record(record, &mut self.scribe);
             read += 1;
         }
@@ -219,10 +244,21 @@ impl Recorder {
         match command {
             Command::Rotate => self.rotate().await,
             Command::Retune(tuning) => {
+                // What happened under the old settings belongs in the segment that states them.
+                self.drain().await?;
+                if let Err(error) = self.enforcer.install(tuning.policy.clone()) {
+                    tracing::error!("{error:#}; the settings in force stay");
+                    return Ok(());
+                }
+                self.observer.rulings.follow(self.enforcer.judge(), None);
                 self.probes.set_on_overflow(tuning.on_overflow);
                 self.observer.processes.set_redactor(Redactor::new(tuning.args));
                 self.scribe.store.set_limits(tuning.limits);
-                self.scribe.store.set_start(continuity::start_fields(&self.probes)?);
+                let mut start = Map::new();
+                continuity::describe(&mut start, &self.probes, tuning.policy.as_deref())?;
+                self.members.describe(&mut start);
+                self.members.set_rules(&tuning.redact);
+                self.scribe.store.set_start(start);
                 self.tuning = tuning;
                 // The new segment's `run.start` says what is now in force.
                 self.rotate().await
@@ -231,6 +267,7 @@ impl Recorder {
     }
 
     async fn stop(mut self, code: Option<i32>) -> Result<Ended> {
+        self.members.seal_last(&mut self.scribe.store);
         self.sync().await?;
         // With nowhere to write, the probes stay attached and keep what they hold.
         self.recover()?;

@@ -1,13 +1,16 @@
 //! What a recorder is told.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ledger_core::RunId;
-use ledger_core::redact::ArgsMode;
+use ledger_core::policy::Policy;
+use ledger_core::redact::{ArgsMode, Rules};
 use ledger_core::store::{BookOptions, Options};
 
 use crate::cgroup::Target;
+use crate::door::Entrance;
 use crate::probes::OnOverflow;
 
 pub struct Settings {
@@ -17,6 +20,7 @@ pub struct Settings {
     pub options: Options,
     pub tuning: Tuning,
     pub on_stop: OnStop,
+    pub door: Option<Entrance>,
 }
 
 pub enum Output {
@@ -37,6 +41,8 @@ pub enum OnStop {
 pub struct Tuning {
     pub on_overflow: OnOverflow,
     pub args: ArgsMode,
+    pub redact: Rules,
+    pub policy: Option<Arc<Policy>>,
     pub heartbeat: Duration,
     pub limits: BookOptions,
 }
@@ -46,6 +52,8 @@ impl Default for Tuning {
         Self {
             on_overflow: OnOverflow::default(),
             args: ArgsMode::default(),
+            redact: Rules::default(),
+            policy: None,
             heartbeat: Duration::from_secs(60),
             limits: BookOptions::default(),
         }

@@ -61,8 +61,9 @@ fn lines_at_the_limits_are_taken_however_they_are_saved_or_cut() {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
     let (mut rng, desk) = (fastrand::Rng::with_seed(seed), Desk::new());
-    let longest =
-        |extra: usize| format!(r#"{{"who":"a","what":"b","data":"{}"}}"#, " ".repeat((256 << 10) - 32 + extra));
+    let longest = |extra: usize| {
+        format!(r#"{{"who":"a","what":"b","data":"{}"}}"#, " ".repeat((256 << 10) - 32 + extra))
+    };
     let deepest = format!(r#"{{"who":"a","what":"b","data":{}{}}}"#, "[".repeat(63), "]".repeat(63));
     let input = format!("\u{feff}{}\r\n\r\n  \n{}\n{deepest}\r\n{}", longest(0), longest(1), row(1));
     let mut book = open(&desk, BookOptions::default());
