@@ -2,8 +2,8 @@
 //!
 //! `cargo xtask bench [PART]...` builds and runs this. `docs/performance.md` gives the method.
 
-mod door;
 mod archive;
+mod door;
 mod ledger;
 mod load;
 mod observers;
