@@ -65,11 +65,7 @@ impl Usage {
         let is_question = event.conn.is_none() || event.fields.proto.as_deref() == Some("dns");
         match (event.kind, event.conn, event.fields.host.as_deref()) {
             (Kind::DnsResult, _, Some(host)) => self.lookup(host, event),
-            (Kind::Deny, _, Some(host)) if is_question => {
-                if Judgement::of(event) == Judgement::Denied {
-                    self.left_out.insert((LeftOut::Denied, normal_host(host).into_owned()));
-                }
-            }
+            (Kind::Deny, _, Some(host)) if is_question => self.refused_question(host, event),
             (kind, Some(conn), _) if kind.describes_flow() => {
                 if kind == Kind::Attempt {
                     self.open.entry(conn).or_default();
@@ -87,6 +83,12 @@ impl Usage {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn refused_question(&mut self, host: &str, denial: &Event<'_>) {
+        if Judgement::of(denial) == Judgement::Denied {
+            self.left_out.insert((LeftOut::Denied, normal_host(host).into_owned()));
         }
     }
 
