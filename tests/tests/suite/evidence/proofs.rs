@@ -195,3 +195,17 @@ fn a_reader_without_root_proves_a_real_connection_in_a_live_book() {
         .success()
         .stdout_has("vpnw-sealing:");
 }
+
+#[test]
+fn a_guarded_run_is_proved_from_its_ledger_alone() {
+    let sandbox = sandbox!();
+    let send = "echo hi >/dev/udp/127.0.0.9/9";
+    let (ledger, auditor) = (sandbox.path("run.ledger"), Machine::new());
+    sandbox.vpnw().args(["guard", "--ledger"]).arg(&ledger).args(["--", "bash", "-c", send]).run().success();
+    let events = ledger_tests::events(&ledger);
+    let conn = events.iter().find(|event| event["fields"]["port"] == 9).unwrap()["conn"].to_string();
+    fs::copy(ledger, auditor.path("copy.ledger")).unwrap();
+    let proof = prove(&auditor, "copy.ledger", &["--conn", &conn]).success().stdout;
+    let key = sandbox.vpnw().arg("key").run().success().stdout;
+    check(&proof, &key, &[]).success().stdout_has("bash to udp 127.0.0.9 port 9; 3 bytes sent");
+}

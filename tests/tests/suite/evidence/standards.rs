@@ -95,8 +95,8 @@ fn good_and_bad_proofs_get_the_published_verdicts() {
             root,
         ))
     };
-    let checks: [(_, &dyn Fn(&Value) -> Option<bool>); 2] =
-        [("inclusion.json", &included), ("consistency.json", &consistent)];
+    type Check<'a> = &'a dyn Fn(&Value) -> Option<bool>;
+    let checks: [(_, Check); 2] = [("inclusion.json", &included), ("consistency.json", &consistent)];
     for (file, check) in checks {
         let cases = json(&folder, file);
         assert_eq!(items(&cases).len(), 98);
