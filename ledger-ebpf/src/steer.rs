@@ -44,7 +44,7 @@ pub fn announce(socket: &Socket, local_port: u32) {
     // A full table drops its oldest row, so this cannot fail.
     let _ = ASKERS.insert(
         Asker { netns: socket.netns, port: local_port as u16, over_tcp },
-        &socket.resolver,
+        socket.resolver,
         BPF_ANY.into(),
     );
 }

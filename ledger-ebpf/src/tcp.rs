@@ -74,7 +74,8 @@ impl<'a> Connection<'a> {
         let Some(flow) = self.find_or_begin() else { return };
         flow.phase = Phase::SYN_SENT;
         // The kernel or another program has changed the address, so the SYN is judged again.
-        if !steered && !(flow.peer.has_address(peer.address) && flow.peer.port == peer.port) {
+        let as_asked = steered || (flow.peer.has_address(peer.address) && flow.peer.port == peer.port);
+        if !as_asked {
             (flow.peer, flow.policy) = (peer, 0);
             flow.traits &= !Flow::STEERED;
         }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use object::build::elf::{Builder, SectionData};
-use object::elf::SHT_STRTAB;
+use object::elf::{SHT_STRTAB, STB_LOCAL};
 
 use crate::shell::{Run, cache, cargo, command, workspace};
 
@@ -29,7 +29,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     install_linker()?;
     bpf_cargo("build")?.run()?;
-    let built = without_dwarf(&fs::read(build_folder().join(TARGET).join("release/probes"))?)?;
+    let built = stripped(&fs::read(build_folder().join(TARGET).join("release/probes"))?)?;
     let path = workspace().join(OBJECT);
     if fs::read(&path).is_ok_and(|committed| committed == built) {
         return Ok(());
@@ -119,7 +119,7 @@ fn install_linker() -> Result<()> {
 }
 
 /// The linker needs DWARF to make BTF, and the kernel needs only the BTF.
-fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
+fn stripped(object: &[u8]) -> Result<Vec<u8>> {
     let mut elf = Builder::read(object)?;
     for section in &mut elf.sections {
         section.delete = section.name.strip_prefix(b".rel").unwrap_or(&section.name).starts_with(b".debug");
@@ -128,8 +128,14 @@ fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
     let names = elf.sections.add();
     (names.name, names.sh_type, names.data) =
         (b".shstrtab"[..].into(), SHT_STRTAB, SectionData::SectionString);
+    // Local names hold a hash of the checkout's path. The loader goes by address, and BTF has the real names.
+    for symbol in
+        elf.symbols.iter_mut().filter(|symbol| symbol.st_bind() == STB_LOCAL && !symbol.name.is_empty())
+    {
+        symbol.name = b"local"[..].into();
+    }
     elf.delete_orphans();
-    let mut stripped = Vec::new();
-    elf.write(&mut stripped)?;
-    Ok(stripped)
+    let mut bytes = Vec::new();
+    elf.write(&mut bytes)?;
+    Ok(bytes)
 }

@@ -18,6 +18,7 @@ const PARTS: &[(&str, Part)] = &[
     ("record", recording::beside_peers),
     ("open", recording::open_flows),
     ("outside", recording::outside),
+    ("rules", recording::rules),
     ("flood", recording::flood),
     ("idle", recording::idle),
     ("guard", recording::guard),

@@ -28,9 +28,13 @@ pub struct Observer {
 
 impl Observer {
     pub fn recorder(sandbox: &Sandbox) -> Self {
+        Self::recorder_with(sandbox, &[])
+    }
+
+    pub fn recorder_with(sandbox: &Sandbox, options: &[&str]) -> Self {
         let _ = fs::remove_dir_all(sandbox.book());
         nix::unistd::sync();
-        Self::started(sandbox.daemon(&[]))
+        Self::started(sandbox.daemon(options))
     }
 
     pub fn bpftrace(sandbox: &Sandbox) -> Self {

@@ -1,5 +1,6 @@
 //! What recording costs the guarded program, its neighbours and the machine.
 
+use std::net::Ipv4Addr;
 use std::thread;
 use std::time::Duration;
 
@@ -60,6 +61,28 @@ fn beside_bare(sandbox: &Sandbox, loads: &[(&str, u32)], run: impl Fn(&str, u32)
         show(&format!("{mode}: bare"), bare, "ns");
         compare(&format!("{mode}: with vpnw-ledgerd"), recorded, "ns", ("bare", bare));
     }
+}
+
+/// Half the rules allow and half deny, each an address close to the one that the load connects to.
+pub fn rules(sandbox: &Sandbox) {
+    let under = |rules: u32| {
+        let list = |first: u32| -> Vec<_> {
+            (0..rules / 2)
+                .map(|index| Ipv4Addr::from_bits(0x7f00_0000 + first + 2 * index).to_string())
+                .collect()
+        };
+        sandbox.write(
+            "policy.toml",
+            format!("version = 1\n[policy]\nallow = {:?}\ndeny = {:?}\n", list(1), list(2)),
+        );
+        let recorder = Observer::recorder_with(sandbox, &["--policy=policy.toml"]);
+        let done = guarded(sandbox, "tcp", 50_000);
+        recorder.stop();
+        done.ns_each
+    };
+    let [few, many] = medians(|| [under(10), under(10_000)]);
+    show("tcp under 10 rules", few, "ns");
+    compare("tcp under 10,000 rules", many, "ns", ("10 rules", few));
 }
 
 /// Ten million flows flat out, once, with memory sampled throughout.
