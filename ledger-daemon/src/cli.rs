@@ -16,7 +16,7 @@ const SIGNALS: &str = "\
 Signals:
   SIGTERM, SIGINT  seal what is left, end the ledger and stop
   SIGUSR1          start a new segment
-  SIGHUP           read the config file again, and start a new segment
+  SIGHUP           read the config and policy files again, and start a new segment
 
 Examples:
   sudo vpnw-ledgerd --cgroup agent.slice

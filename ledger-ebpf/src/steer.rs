@@ -14,8 +14,8 @@ use crate::{
 };
 
 /// The recorder needs a few milliseconds to open a port in a network namespace that is new to it.
-const PATIENCE_NS: u64 = 200_000_000;
-/// The most that the kernel allows.
+const PATIENCE_NS: u64 = 1_000_000_000;
+/// The most that the kernel allows, which on a fast processor ends the wait sooner.
 const TURNS_MAX: u32 = 1 << 23;
 
 /// Where to send a question for `resolver`, if the recorder listens in the socket's network namespace.

@@ -8,20 +8,20 @@ mod rules;
 mod system;
 mod upstream;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ledger_common::NamespaceRecord;
+use ledger_common::{Kind, NamespaceRecord};
 use ledger_core::policy::Policy;
 
 use self::forwarder::{Abroad, Forwarder, Shared};
 pub use self::judge::{Judge, Lookup};
 use self::rules::Rules;
-use crate::probes::Probes;
+use crate::probes::{Probes, Record};
 
 const NAMESPACES_MAX: usize = 64;
 /// A forwarder keeps its namespace alive, so it goes once no guarded process has been there for this long.
@@ -41,6 +41,8 @@ pub struct Enforcer {
     home: u32,
     /// Each with when a guarded process was last known to be there.
     forwarders: HashMap<u32, (Forwarder, Instant)>,
+    /// The namespaces that were tried unasked in this second.
+    tried: HashSet<u32>,
     /// The generation under which an earlier recorder enforced the same policy.
     pub inherited: Option<u16>,
 }
@@ -52,7 +54,13 @@ impl Enforcer {
         let rules = Rules::new(tables);
         let inherited = policy.and_then(|policy| rules.generation_of(policy));
         let home = fs::metadata("/proc/thread-self/ns/net")?.ino() as u32;
-        Ok(Self { shared: Shared::new(rules, steering), home, forwarders: HashMap::new(), inherited })
+        Ok(Self {
+            shared: Shared::new(rules, steering),
+            home,
+            forwarders: HashMap::new(),
+            tried: HashSet::new(),
+            inherited,
+        })
     }
 
     /// On an error the policy in force stays.
@@ -70,16 +78,31 @@ impl Enforcer {
         lock(&self.shared.rules).judge.clone()
     }
 
-    /// A guarded thread is spinning in the kernel until this has answered.
-    pub fn summoned(&mut self, &NamespaceRecord { netns, thread, .. }: &NamespaceRecord) {
-        if self.forwarders.contains_key(&netns) || self.forwarders.is_empty() {
-            return;
+    /// Opens a port in each network namespace where the records show that one is or will be needed.
+    pub fn notice(&mut self, record: Record) {
+        match record {
+            // The thread is spinning in the kernel until it has an answer.
+            Record::Namespace(&NamespaceRecord { netns, thread, .. }) => {
+                if let Err(error) = self.serve(netns, thread) {
+                    tracing::warn!("DNS is refused in network namespace {netns}: {error:#}");
+                    let _ = lock(&self.shared.steering).forwarders.insert(netns, 0, 0);
+                }
+            }
+            // Being there first spares a program that wait. The namespace may not be set up yet, so it can fail.
+            Record::Image(image, _)
+                if image.head.kind == Kind::EXECUTED && self.tried.insert(image.netns) =>
+            {
+                let _ = self.serve(image.netns, image.process.pid);
+            }
+            _ => {}
         }
-        let listening = self.abroad(netns, thread).and_then(|abroad| self.listen(netns, Some(abroad)));
-        if let Err(error) = listening {
-            tracing::warn!("DNS is refused in network namespace {netns}: {error:#}");
-            let _ = lock(&self.shared.steering).forwarders.insert(netns, 0, 0);
+    }
+
+    fn serve(&mut self, netns: u32, thread: u32) -> Result<()> {
+        if self.forwarders.is_empty() || self.forwarders.contains_key(&netns) {
+            return Ok(());
         }
+        self.abroad(netns, thread).and_then(|abroad| self.listen(netns, Some(abroad)))
     }
 
     /// Call about once a second. Returns whether the policy had been switched off behind the recorder's back.
@@ -89,6 +112,7 @@ impl Enforcer {
         if overridden || judge.as_ref().is_some_and(|judge| follows_system && judge.system.is_stale()) {
             self.install(judge.map(|judge| judge.policy.clone()))?;
         }
+        self.tried.clear();
         let now = Instant::now();
         let deserted = self.forwarders.extract_if(|&netns, (_, seen)| {
             if netns == self.home || is_inhabited(netns) {

@@ -37,7 +37,7 @@ use crate::clock;
 use crate::door::Door;
 use crate::enforce::Enforcer;
 use crate::observe::{Observer, digests};
-use crate::probes::{Field, Position, Probes, Record, Ring};
+use crate::probes::{Field, Position, Probes, Ring};
 
 /// Records read between two looks at everything else.
 const BATCH: usize = 1024;
@@ -224,9 +224,7 @@ impl Recorder {
         while read < at_most
             && let Some(record) = ring.read()
         {
-            if let Record::Namespace(summons) = record {
-                self.enforcer.summoned(summons);
-            }
+            self.enforcer.notice(record);
             self.observer.record(record, &mut self.scribe);
             read += 1;
         }
