@@ -35,17 +35,17 @@ StandardError=journal
 WantedBy=multi-user.target
 """
 
-# Each command that starts with `!` must fail.
+# Nothing answers the lookups, so they may fail.
 HELD_UNIT = """
 [Service]
 Type=oneshot
 User=nobody
-Environment=RES_OPTIONS=timeout:3
+Environment="RES_OPTIONS=timeout:1 attempts:1"
 ExecStart=bash -c 'echo >/dev/tcp/127.0.0.1/9000'
 ExecStart=bash -c '! echo >/dev/tcp/127.0.0.2/9000'
 ExecStart=bash -c '! busctl list'
-ExecStart=-getent ahostsv4 evil.example
-ExecStart=-getent ahostsv4 good.example
+ExecStart=-getent hosts evil.example
+ExecStart=-getent hosts good.example
 """
 
 
