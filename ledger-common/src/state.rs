@@ -43,8 +43,10 @@ pub struct State {
     pub anchor_level: AtomicU64,
     /// Tells the next recorder whether the rules in the ring's records are those of its own policy.
     pub policy_fingerprint: AtomicU64,
-    /// When the recorder last found all probes attached, in nanoseconds since boot.
+    /// The last look at the probes whose findings are on disk, in nanoseconds since boot.
     pub checked_ns: AtomicU64,
+    /// When they were last found faulty. Past `checked_ns`, the gap for that may not be on disk.
+    pub faulty_ns: AtomicU64,
     /// A hash of the run id of the oldest segment that can hold events of records still in the ring.
     pub released_in: AtomicU64,
     /// Wall time at boot. Each recorder dates a record the same, and so can tell what the last one sealed.

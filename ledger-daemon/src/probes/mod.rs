@@ -124,11 +124,15 @@ impl Probes {
         }
         let earlier = Links::open(&self.plan.hooks, state.generation.get(), self.pins.as_deref());
         let attached = earlier.missing(self.anchor().ok().as_ref(), self.pins.as_deref()).is_empty();
-        if attached && self.target.id().is_none_or(|id| id == state.cgroup.get()) {
-            Takeover::Unbroken
-        } else {
-            Takeover::BrokenSince(state.checked_ns.get())
-        }
+        let aimed = self.target.id().is_none_or(|id| id == state.cgroup.get());
+        let accounted_for = state.faulty_ns.get() <= state.checked_ns.get();
+        if attached && aimed && accounted_for { Takeover::Unbroken } else { self.broken() }
+    }
+
+    /// Leaves word in the kernel before anything is mended, in case this recorder dies before it seals the gap.
+    fn broken(&self) -> Takeover {
+        self.state.faulty_ns.set(clock::since_boot_ns());
+        Takeover::BrokenSince(self.state.checked_ns.get())
     }
 
     /// Attaches whatever is not attached. New programs do nothing until [`Self::activate`].
@@ -199,7 +203,7 @@ impl Probes {
         if missing.is_empty() && !edited {
             return Ok(None);
         }
-        self.takeover = Takeover::BrokenSince(self.state.checked_ns.get());
+        self.takeover = self.broken();
         self.attach()?;
         self.activate(0)?;
         Ok(Some(if missing.is_empty() { Fault::Edited } else { Fault::Detached(missing) }))

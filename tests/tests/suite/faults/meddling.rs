@@ -69,6 +69,21 @@ fn a_program_detached_while_no_recorder_ran_is_a_gap() {
 }
 
 #[test]
+fn a_gap_that_a_recorder_mended_and_could_not_seal_is_sealed_by_the_next() {
+    need!("bpftool");
+    let sandbox = sandbox!();
+    sandbox.daemon(&[]).kill();
+    detach_egress(&sandbox);
+    let blind = Timestamp::now();
+    // It attaches the probe again, and then finds that it cannot write.
+    let unwritable = sandbox.write("file", "").join("book");
+    sandbox.ledgerd().arg("--cgroup").arg(sandbox.cgroup()).arg("--book").arg(unwritable).run().code(1);
+    sandbox.ledgerd().arg("--attached").arg("--cgroup").arg(sandbox.cgroup()).run().success();
+    sandbox.daemon(&[]).stop().success();
+    assert_covers(&sandbox.wait_for_event("gap", |gap| gap["fields"]["cause"] == "probe-detached"), blind);
+}
+
+#[test]
 fn the_flow_table_cannot_be_edited_and_edited_settings_are_a_gap() {
     need!("bpftool");
     let sandbox = sandbox!();
