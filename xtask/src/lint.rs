@@ -19,12 +19,14 @@ pub fn run() -> Result<()> {
 
     let (checkers, scripts) = (tools::python_checkers()?, source_files(&["*.py"])?);
     let python = |checker| command(checkers.join(checker));
-    // Scripts import their neighbours, and a name may recur in another folder.
+    // Scripts import their neighbours and the scenarios' modules, and a name may recur in another folder.
     let folders: BTreeSet<_> = scripts.iter().filter_map(|script| script.parent()).collect();
     check("ruff format", python("ruff").args(["format", "--check"]).args(&folders).run());
     check("ruff check", python("ruff").arg("check").args(&folders).run());
     for folder in folders {
-        check("mypy", python("mypy").args(["--strict", "--cache-dir=target/mypy"]).arg(folder).run());
+        let mut mypy = python("mypy");
+        mypy.env("MYPYPATH", "tests/scenarios").args(["--strict", "--cache-dir=target/mypy"]);
+        check("mypy", mypy.arg(folder).run());
     }
 
     tools::install(&tools::GO)?;
