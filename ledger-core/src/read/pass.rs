@@ -1,6 +1,7 @@
 //! A pass over one or more ledger files: feeds the caller's sink and the traces, and builds the report.
 
-use std::io::{self, ErrorKind, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -16,7 +17,8 @@ use super::source::Source;
 use super::trust::Trust;
 use super::{ReadError, ReadOptions, Report, Verdict};
 use crate::book::{Ending, Join};
-use crate::event::{GAP, RUN_START};
+use crate::event::{EventRef, GAP, RUN_START};
+use crate::line::LINE_BYTES_MAX;
 use crate::store::trace::older_files;
 use crate::{Hash, Position, PublicKey, RunId, layout};
 
@@ -86,6 +88,16 @@ impl<'a, T: Send> Pass<'a, T> {
                     self.traces.last_mut().expect("it was just added").release();
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Opens only those files of a book's default trace that hold `run`. Each segment begins a file of its own.
+    pub fn open_traces_of(&mut self, run: RunId) -> Result<(), ReadError> {
+        let newest = layout::default_trace(&self.report.path);
+        let older = older_files(&newest).unwrap_or_default().into_iter().map(|(_, path)| path);
+        for path in older.chain([newest]).filter(|path| first_run(path) == Some(run)) {
+            self.open_trace(&path, false, true)?;
         }
         Ok(())
     }
@@ -269,6 +281,12 @@ impl<'a, T: Send> Pass<'a, T> {
             intact && report.lost == 0 && report.gap_count == 0 && report.torn.is_empty() && !excerpt;
         report
     }
+}
+
+fn first_run(trace: &Path) -> Option<RunId> {
+    let file = trace.is_file().then(|| File::open(trace).ok())??;
+    let line = BufReader::new(file.take(LINE_BYTES_MAX as u64)).lines().next()?.ok()?;
+    EventRef::parse(&line)?.1.parse().ok()
 }
 
 fn note_entries(report: &mut Report, batch: &Batch) {

@@ -1,11 +1,15 @@
-//! A book's segments as files, for copying them elsewhere. Only a pass verifies any of it.
+//! A book's segments as files, for copying them elsewhere. Only [`Shelved::change_in`] verifies any of it.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use super::diagnose::Fault;
+use super::pass::{After, Pass};
+use super::source::Source;
 use super::state::State;
-use super::{Batch, ReadError, open_file, scan, walk};
+use super::{Batch, Problem, ReadError, ReadOptions, Verdict, head_of_file, open_file, scan, walk};
 use crate::book::{LEASE, Named, Opening, archive_name, segment_name};
 use crate::folder::os::OsFolder;
 use crate::line::HEADER_BYTES_MAX;
@@ -87,6 +91,43 @@ impl Shelved {
     /// Its compressed form, once the recorder has made that.
     pub fn open_archive(&self) -> Option<File> {
         File::open(archive_name(self.path.to_str()?)).ok()
+    }
+
+    /// What shows that `archive`, a compressed copy of this segment of `book`, is not what the recorder wrote.
+    /// `next` is the segment that comes after it on the shelf. A tear that a crash left is no change.
+    pub fn change_in(
+        &self,
+        mut archive: File,
+        book: &Path,
+        next: Option<&Self>,
+    ) -> Result<Option<Problem>, ReadError> {
+        let changed = |line, what| Ok(Some(Problem::new(&self.path, Fault::changed(line, what))));
+        let successor = next.filter(|next| Some(next.number) == self.number.checked_add(1));
+        let head = successor.map(|successor| head_of_file(&successor.path)).transpose()?.flatten();
+        let join = head.and_then(|head| head.opening.previous);
+
+        let (options, mut run) = (ReadOptions { default_trace: true, ..ReadOptions::default() }, None);
+        let mut fold = |batch: &Batch, ()| {
+            run = batch.entries().next().map(|entry| *entry.run).or(run);
+            ControlFlow::Continue(())
+        };
+        let mut pass = Pass::new(book, &options, &|_| (), &mut fold);
+        if book.is_dir() { pass.open_traces_of(self.run) } else { pass.open_traces(false) }?;
+        let source = archive.rewind().and_then(|()| Source::of(Box::new(archive), self.path.clone(), true));
+        let after = join.as_ref().map_or(After::Nothing, After::Successor);
+        match pass.file(source.map_err(ReadError::at(&self.path))?, None, after) {
+            Err(ReadError::NotALedger { .. }) => return changed(Some(1), "it is no longer a ledger"),
+            other => other?,
+        };
+        let report = pass.finish();
+        match report.verdict {
+            Verdict::Changed => Ok(report.problems.into_iter().next()),
+            Verdict::CutShort if next.is_some() => {
+                changed(None, "its end is missing, and no next segment records a crash there")
+            }
+            _ if run != Some(self.run) => changed(None, "it is not the run that its name says"),
+            _ => Ok(None),
+        }
     }
 }
 

@@ -34,16 +34,19 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn open(folder: &dyn Folder, name: &str) -> io::Result<Self> {
-        let file = folder.open(name)?;
+        Self::of(folder.open(name)?, folder.path().join(name), name.ends_with(".zst"))
+    }
+
+    /// `path` is what a report calls the file.
+    pub fn of(file: Box<dyn ReadFile>, path: PathBuf, is_archive: bool) -> io::Result<Self> {
         let stored_bytes = file.size()?.unwrap_or(0);
-        let form = if name.ends_with(".zst") {
+        let form = if is_archive {
             let mut decoder = zstd::Decoder::new(file)?;
             decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
             Form::Archived(decoder)
         } else {
             Form::Plain(file)
         };
-        let path = folder.path().join(name);
         let mut source =
             Self { path, live: None, size: None, stored_bytes, position: 0, form, carry: Vec::new() };
         source.refresh()?;

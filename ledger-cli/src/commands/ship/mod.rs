@@ -22,7 +22,9 @@ use self::status::Status;
 use crate::sink::{Address, Sink, evidence};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 shipped, 1 a sink holds something different, 2 cannot ship.")]
+#[command(
+    after_help = "Exit codes: 0 shipped, 1 the record is changed or a sink holds something different, 2 cannot ship."
+)]
 pub struct Args {
     /// A book, a cgroup's name or a ledger file [default: the latest run]
     path: Option<PathBuf>,

@@ -26,10 +26,16 @@ pub struct Segments<'a> {
     route: &'a Route,
     store: &'a dyn Store,
     through: u64,
-    waiting: VecDeque<Shelved>,
+    waiting: VecDeque<Closed>,
     /// Since when the next segment is closed and not compressed.
     plain_since: Option<Instant>,
     claimed: Option<Claim>,
+}
+
+struct Closed {
+    segment: Shelved,
+    /// The one after it, which records how it ended.
+    next: Option<Shelved>,
 }
 
 impl<'a> Segments<'a> {
@@ -38,20 +44,36 @@ impl<'a> Segments<'a> {
     }
 
     /// The last segment may have ended too. One that a crash cut off waits for its successor, which says where.
-    fn closed(&self) -> Result<VecDeque<Shelved>> {
+    fn closed(&self) -> Result<VecDeque<Closed>> {
         let book = &self.route.book;
         let mut shelf = read::shelf(book)?;
         shelf.retain(|segment| segment.number > self.through);
+        let with_next = |(index, segment): (usize, &Shelved)| Closed {
+            segment: segment.clone(),
+            next: shelf.get(index + 1).cloned(),
+        };
+        let mut closed: VecDeque<_> = shelf.iter().enumerate().map(with_next).collect();
         if let Some(last) = shelf.last()
             && (last.is_live()? || book.is_dir() && !last.has_end_line()?)
         {
-            shelf.pop();
+            closed.pop_back();
         }
-        Ok(shelf.into())
+        Ok(closed)
     }
 
-    fn ship(&mut self, segment: Shelved, archive: &File) -> Result<()> {
-        // A segment with a damaged opening is evidence too.
+    /// A copy that nobody else can write to, so the bytes that were checked are the ones that are uploaded.
+    /// A stored object cannot be replaced, and a changed one would keep the true segment out for good.
+    fn checked_copy(&self, archive: &File, segment: &Shelved, next: Option<&Shelved>) -> Result<File> {
+        let mut copy = scratch()?;
+        io::copy(&mut Content::File(archive).reader()?, &mut copy)?;
+        match segment.change_in(copy.try_clone()?, &self.route.book, next)? {
+            Some(problem) => bail!(Alarm(format!("CHANGED, so not shipped: {problem}"))),
+            None => Ok(copy),
+        }
+    }
+
+    fn ship(&mut self, Closed { segment, next }: Closed, archive: &File) -> Result<()> {
+        // A damaged opening must end in an alarm, and not in an error that is tried again.
         let label = segment.label().or_else(|_| evidence::identify(&self.route.book))?;
         let (filed, its_claim) =
             (Filed { book: label.book, host: layout::host(&label), segment }, Claim::of(&label));
@@ -62,7 +84,8 @@ impl<'a> Segments<'a> {
         }
         let (content, mut versions) = (Content::File(archive), self.store.versions_of(&key)?);
         if versions.is_empty() {
-            if self.store.create(&key, &content)? {
+            let checked = self.checked_copy(archive, &filed.segment, next.as_ref())?;
+            if self.store.create(&key, &Content::File(&checked))? {
                 let again = if indexed.is_empty() { "" } else { " again, since the stored copy had gone" };
                 say(&format!("{}: shipped {}{again}", self.route.name, filed.segment.name()));
             } else {
@@ -118,8 +141,8 @@ impl Job for Segments<'_> {
         }
         // After a failure the book is listed anew.
         let mut waiting = std::mem::take(&mut self.waiting);
-        let Some(segment) = waiting.pop_front() else { return Ok(Step::Idle) };
-        let archive = match segment.open_archive() {
+        let Some(closed) = waiting.pop_front() else { return Ok(Step::Idle) };
+        let archive = match closed.segment.open_archive() {
             Some(archive) => archive,
             None if is_book
                 && !finishing
@@ -127,10 +150,10 @@ impl Job for Segments<'_> {
             {
                 return Ok(Step::Idle);
             }
-            None => compress(&segment)?,
+            None => compress(&closed.segment)?,
         };
-        let number = segment.number;
-        self.ship(segment, &archive)?;
+        let number = closed.segment.number;
+        self.ship(closed, &archive)?;
         self.route.hold(number)?;
         (self.through, self.waiting, self.plain_since) = (number, waiting, None);
         Ok(if is_book { Step::More } else { Step::Done })

@@ -1,11 +1,16 @@
 //! What a chain on one machine cannot show, and a sink does.
 
 use std::fs;
+use std::io::Write;
+use std::path::Path;
 
+use ledger_core::store::{Options, Trace};
+use ledger_core::{LedgerStore, RunId};
 use ledger_tests::{CommandExt, sandbox};
 
 use super::Shipper;
 use super::servers::Minio;
+use crate::verify_fixture::{fill, send};
 
 #[track_caller]
 fn only_the_sink_shows(shipper: &Shipper, what: &str) {
@@ -45,7 +50,7 @@ fn each_tampering_is_a_change(shipper: &Shipper) {
     fs::remove_dir_all(shipper.book()).unwrap();
     shipper.record(50);
     only_the_sink_shows(shipper, "replaced");
-    shipper.machine.verify("book", &["--key", &kept_line]).code(1).stdout_has("CHANGED");
+    shipper.machine.verify("book", &["--key", &kept_line]).code(3).stdout_has("put in the place of");
 
     // No refused shipping has left anything that speaks against the true book.
     shipper.restore("true");
@@ -95,4 +100,84 @@ fn a_book_swapped_under_a_running_shipper_raises_the_alarm() {
     shipper.wait_for_checkpoint();
     shipper.restore("older");
     running.wait().code(1).stderr_has("ALARM");
+}
+
+fn stored_segments(shipper: &Shipper) -> usize {
+    let files = super::files_below(&shipper.machine.path("sink"));
+    files.iter().filter(|file| file.to_string_lossy().ends_with(".ledger.zst")).count()
+}
+
+/// Each way to change `file` keeps it out of the sink, which then takes the true one.
+fn changes_are_not_shipped(shipper: &Shipper, file: &Path, segments_before: usize) {
+    let (bytes, is_archive) = (fs::read(file).unwrap(), file.extension().is_some_and(|end| end == "zst"));
+    let plain = if is_archive { zstd::decode_all(&*bytes).unwrap() } else { bytes.clone() };
+    let text = String::from_utf8(plain).unwrap();
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    for forged in [
+        text.replacen("192.0.2.1", "192.0.2.2", 1),
+        [&lines[..5], &lines[6..]].concat().concat(),
+        lines[..5].concat(),
+        format!("{text}more\n"),
+    ] {
+        let forged = if is_archive { zstd::encode_all(forged.as_bytes(), 1).unwrap() } else { forged.into() };
+        fs::write(file, forged).unwrap();
+        shipper.once().code(1).stderr_has("ALARM").stderr_has("CHANGED, so not shipped");
+        assert_eq!(stored_segments(shipper), segments_before);
+    }
+    fs::write(file, bytes).unwrap();
+    shipper.once().success();
+    shipper.verify_archive().success();
+}
+
+#[test]
+fn a_changed_ledger_is_not_shipped() {
+    let shipper = Shipper::to_folder();
+    let options = Options { trace: Trace::Default, ..shipper.machine.options() };
+    changes_are_not_shipped(&shipper, &shipper.machine.ledger("book", options).0, 0);
+}
+
+#[test]
+fn a_changed_segment_is_not_shipped_in_either_form() {
+    for archived in [false, true] {
+        let shipper = Shipper::to_folder();
+        let options = Options { trace: Trace::Off, ..shipper.machine.options() };
+        let (mut store, _) = LedgerStore::open_book(shipper.book(), options, Default::default()).unwrap();
+        fill(&mut store, 2);
+        if archived {
+            store.upkeep().unwrap().run().unwrap();
+        }
+        store.end(None).unwrap();
+        changes_are_not_shipped(&shipper, &shipper.machine.segments()[1], 1);
+    }
+}
+
+#[test]
+fn what_a_crash_tore_is_shipped() {
+    let crash = |mut store: LedgerStore| {
+        send(&mut store, 4);
+        store.sync().unwrap();
+        let mut file = fs::OpenOptions::new().append(true).open(store.path()).unwrap();
+        drop(store);
+        file.write_all(br#"{"n":6,"e":{"v"#).unwrap();
+    };
+    let of_book = Shipper::to_folder();
+    crash(of_book.open_book());
+    of_book.record(1);
+    of_book.once().success();
+    of_book.verify_archive().success().stdout_has("torn");
+
+    let of_ledger = Shipper::to_folder();
+    crash(LedgerStore::create(of_ledger.book(), RunId::random(), of_ledger.machine.options()).unwrap());
+    of_ledger.once().success();
+    assert_eq!(stored_segments(&of_ledger), 1);
+}
+
+#[test]
+fn a_last_segment_that_its_trace_contradicts_is_not_shipped() {
+    let shipper = Shipper::to_folder();
+    shipper.machine.book(2);
+    let trace = shipper.book().join("trace.jsonl");
+    fs::write(&trace, fs::read_to_string(&trace).unwrap().replacen("192.0.2.1", "192.0.2.2", 1)).unwrap();
+    shipper.once().code(1).stderr_has("CHANGED, so not shipped");
+    assert_eq!(stored_segments(&shipper), 1);
 }
