@@ -29,6 +29,8 @@ pub struct Evidence {
     pub inbound: bool,
     /// A dry run would have denied it.
     pub tolerated: bool,
+    /// The name was asked for and did not resolve, which is also how data is carried out in a name's labels.
+    pub unresolved: bool,
     /// For a wildcard, how many names it stands for.
     pub names: u64,
 }
@@ -41,6 +43,7 @@ impl Evidence {
         self.private |= more.private;
         self.inbound |= more.inbound;
         self.tolerated |= more.tolerated;
+        self.unresolved |= more.unresolved;
         self.names += more.names;
     }
 }
@@ -48,7 +51,6 @@ impl Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LeftOut {
     Denied,
-    Unresolved,
     NoHostName,
 }
 

@@ -24,10 +24,12 @@ pub struct Usage {
     left_out: BTreeSet<(LeftOut, String)>,
     /// Whether each name that was looked up has a private address.
     resolved: HashMap<String, bool>,
-    /// Whether each of the others exists, as one that is asked for its SRV or TXT records does.
+    /// Whether each name that was asked for exists without an address, as one with SRV or TXT records may.
     without_address: HashMap<String, bool>,
     /// The ports on which the run itself took flows.
     own_ports: HashSet<u16>,
+    /// The rules for flows that stayed on loopback.
+    on_loopback: BTreeSet<Rule>,
 }
 
 /// What the run's own policy said.
@@ -64,6 +66,10 @@ impl Usage {
         let process = self.processes.observe(event);
         let is_question = event.conn.is_none() || event.fields.proto.as_deref() == Some("dns");
         match (event.kind, event.conn, event.fields.host.as_deref()) {
+            // No answer may ever come.
+            (Kind::DnsQuery, _, Some(host)) => {
+                self.without_address.entry(normal_host(host).into_owned()).or_default();
+            }
             (Kind::DnsResult, _, Some(host)) => self.lookup(host, event),
             (Kind::Deny, _, Some(host)) if is_question => self.refused_question(host, event),
             (kind, Some(conn), _) if kind.describes_flow() => {
@@ -112,13 +118,15 @@ impl Usage {
         if (peer.inbound && !was_answered) || peer.port == Some(DNS_PORT.into()) {
             return;
         }
-        let subjects = self.subjects(flow, judgement);
-        for subject in subjects {
+        for Rule { subject, port } in self.rules(flow, port, judgement) {
             if judgement == Judgement::Denied {
                 self.left_out.insert((LeftOut::Denied, Rule { subject, port }.to_string()));
                 continue;
             }
             let rule = Rule { subject, port: port.filter(|_| self.shape.ports) };
+            if peer.ip.is_some_and(|ip| ip.is_loopback()) {
+                self.on_loopback.insert(rule.clone());
+            }
             self.needed.entry(rule).or_default().add(Evidence {
                 flows: 1,
                 bytes_up: flow.bytes.up,
@@ -126,21 +134,23 @@ impl Usage {
                 private: peer.ip.is_some_and(is_private),
                 inbound: peer.inbound,
                 tolerated: judgement == Judgement::Tolerated,
-                names: 0,
+                ..Evidence::default()
             });
         }
     }
 
-    /// The names by which the flow found its address, or else the address; and the server name that it claimed.
-    fn subjects(&mut self, flow: &Flow, judgement: Judgement) -> BTreeSet<Subject> {
+    /// The names by which the flow found its address, or else the address; and each name that it claimed, which a
+    /// policy judges too.
+    fn rules(&mut self, flow: &Flow, port: Option<u16>, judgement: Judgement) -> BTreeSet<Rule> {
         let names = flow.names.iter().filter(|_| !flow.peer.inbound);
         // A target that was asked of a proxy has a port of its own. VPN Works records the destination without one.
         let was_looked_up = |name: &&Name| {
             name.source == NameSource::Dns || (name.source == NameSource::Proxy && name.port.is_none())
         };
         let looked_up: BTreeSet<&str> = names.clone().filter(was_looked_up).map(|name| &*name.host).collect();
-        let claimed = names.filter(|name| matches!(name.source, NameSource::Tls | NameSource::Quic));
-        let claimed: BTreeSet<&str> = claimed.map(|name| &*name.host).collect();
+        let claims = names.filter(|name| !was_looked_up(name) && name.host.parse::<IpAddr>().is_err());
+        let of_peer = claims.clone().filter(|name| name.port.is_none());
+        let claimed: BTreeSet<&str> = of_peer.map(|name| &*name.host).collect();
 
         // Of several names with this address, the one that was claimed is the one that was meant.
         let meant = if claimed.is_disjoint(&looked_up) { looked_up } else { &looked_up & &claimed };
@@ -148,10 +158,14 @@ impl Usage {
         if subjects.is_empty() {
             subjects.extend(flow.peer.ip.map(|ip| Subject::Range(ip.into())));
         }
-        if judgement != Judgement::Denied && !subjects.is_empty() {
-            subjects.extend(claimed.into_iter().filter_map(|host| self.host(host)));
+        let mut rules: BTreeSet<_> = subjects.into_iter().map(|subject| Rule { subject, port }).collect();
+        if judgement != Judgement::Denied && !rules.is_empty() {
+            rules.extend(claims.filter_map(|name| {
+                let target = name.port.and_then(|port| u16::try_from(port).ok()).filter(|&port| port != 0);
+                Some(Rule { subject: self.host(&name.host)?, port: target.or(port) })
+            }));
         }
-        subjects
+        rules
     }
 
     /// The program chose the name, and could have chosen one that reads as a wildcard, a range or a port.
@@ -169,54 +183,49 @@ impl Usage {
             self.settle(&flow, judgement);
         }
         self.free_ports_picked_at_random();
-        self.sort_out_names_without_address();
+        let unresolved = self.sort_out_names_without_address();
         for (name, private) in std::mem::take(&mut self.resolved) {
-            let denied = self.left_out.contains(&(LeftOut::Denied, name.clone()));
-            if !denied && let Some(subject) = self.host(&name) {
-                self.need_lookup(subject, private);
-            }
+            let port = self.shape.ports.then_some(DNS_PORT);
+            self.need_lookup(&name, port, Evidence { private, ..Evidence::default() });
+        }
+        // Anyone may register such a name later, so it may be asked for and no more.
+        for name in unresolved {
+            self.need_lookup(&name, Some(DNS_PORT), Evidence { unresolved: true, ..Evidence::default() });
         }
         Draft::new(self.needed, self.left_out, self.shape)
     }
 
     /// A name that was only looked up needs a rule too, or the question would be refused.
-    fn need_lookup(&mut self, subject: Subject, private: bool) {
-        let any_port = Rule { subject, port: None };
-        let first = self.needed.range(&any_port..).next();
-        if first.is_some_and(|(rule, _)| rule.subject == any_port.subject) {
+    fn need_lookup(&mut self, name: &str, port: Option<u16>, evidence: Evidence) {
+        if self.left_out.contains(&(LeftOut::Denied, name.to_owned())) {
             return;
         }
-        let rule = Rule { port: self.shape.ports.then_some(DNS_PORT), ..any_port };
-        self.needed.insert(rule, Evidence { private, ..Evidence::default() });
+        let Some(subject) = self.host(name) else { return };
+        let any_port = Rule { subject, port: None };
+        let first = self.needed.range(&any_port..).next();
+        if first.is_none_or(|(rule, _)| rule.subject != any_port.subject) {
+            self.needed.insert(Rule { port, ..any_port }, evidence);
+        }
     }
 
     /// The run's own server on a port that the kernel picked will have another one next time.
     fn free_ports_picked_at_random(&mut self) {
         let is_random = |port| port >= EPHEMERAL_PORT_MIN && self.own_ports.contains(&port);
-        let on_loopback =
-            |rule: &Rule| matches!(rule.subject, Subject::Range(range) if range.addr().is_loopback());
-        let random =
-            self.needed.extract_if(.., |rule, _| on_loopback(rule) && rule.port.is_some_and(is_random));
+        let random = self
+            .needed
+            .extract_if(.., |rule, _| self.on_loopback.contains(rule) && rule.port.is_some_and(is_random));
         for (rule, evidence) in random.collect::<Vec<_>>() {
             self.needed.entry(Rule { port: None, ..rule }).or_default().add(evidence);
         }
     }
 
-    /// A resolver tries a name with each search domain and alone. Those misses need no rule, and no mention.
-    fn sort_out_names_without_address(&mut self) {
+    /// Gives the names that did not resolve. A resolver also tries a name that did with each search domain, and a
+    /// policy takes those misses for no denial.
+    fn sort_out_names_without_address(&mut self) -> Vec<String> {
         let mut names = std::mem::take(&mut self.without_address);
-        let resolved_stems: HashSet<&str> = self.resolved.keys().flat_map(|name| stems(name)).collect();
-        names.retain(|name, _| {
-            !resolved_stems.contains(name.as_str())
-                && !stems(name).any(|stem| self.resolved.contains_key(stem))
-        });
-        for (name, exists) in names {
-            if exists {
-                self.resolved.insert(name, false);
-            } else {
-                self.left_out.insert((LeftOut::Unresolved, name));
-            }
-        }
+        names.retain(|name, _| !stems(name).any(|stem| self.resolved.contains_key(stem)));
+        self.resolved.extend(names.extract_if(|_, exists| *exists).map(|(name, _)| (name, false)));
+        names.into_keys().collect()
     }
 }
 

@@ -20,31 +20,38 @@ const SHARED_DOMAINS: &[&str] = &[
     "substack.com", "tumblr.com", "wasabisys.com", "windows.net", "wordpress.com", "zendesk.com",
 ];
 
-/// No wildcard is made that would cover one of the `denied`.
+/// No wildcard is made that would cover one of the `denied`, or a name that did not resolve. A name that was only
+/// looked up keeps its own rule, so that the reviewer sees its labels.
 pub fn join<'a>(
     rules: BTreeMap<Rule, Evidence>,
     denied: impl Iterator<Item = &'a str>,
 ) -> BTreeMap<Rule, Evidence> {
-    let above_denied: HashSet<&str> = denied
-        .map(|text| text.split(':').next().unwrap_or(text))
-        .flat_map(|name| name.match_indices('.').map(|(dot, _)| &name[dot + 1..]))
-        .collect();
-    let wildcard = |rule: &Rule| {
+    let unresolved = rules.iter().filter(|(_, evidence)| evidence.unresolved);
+    let mut barred: HashSet<String> = denied.flat_map(domains_above).collect();
+    unresolved.for_each(|(rule, _)| barred.extend(domains_above(&rule.to_string())));
+    let wildcard = |(rule, evidence): (&Rule, &Evidence)| {
         let Subject::Host(host) = &rule.subject else { return None };
-        let parent = parent_with_one_owner(host).filter(|parent| !above_denied.contains(parent))?;
+        let parent =
+            parent_with_one_owner(host).filter(|parent| evidence.flows > 0 && !barred.contains(*parent))?;
         Some(Rule { subject: Subject::Subdomains(parent.to_owned()), port: rule.port })
     };
     let mut siblings = HashMap::<Rule, u64>::default();
-    rules.keys().filter_map(wildcard).for_each(|wide| *siblings.entry(wide).or_default() += 1);
+    rules.iter().filter_map(wildcard).for_each(|wide| *siblings.entry(wide).or_default() += 1);
 
     let mut joined = BTreeMap::<Rule, Evidence>::new();
     for (rule, evidence) in rules {
-        match wildcard(&rule).filter(|wide| siblings[wide] >= SIBLINGS_MIN) {
+        match wildcard((&rule, &evidence)).filter(|wide| siblings[wide] >= SIBLINGS_MIN) {
             Some(wide) => joined.entry(wide).or_default().add(Evidence { names: 1, ..evidence }),
             None => joined.entry(rule).or_default().add(evidence),
         }
     }
     joined
+}
+
+/// `b.c` and `c`, of `a.b.c:443`.
+fn domains_above(rule: &str) -> impl Iterator<Item = String> {
+    let name = rule.split(':').next().unwrap_or(rule);
+    name.match_indices('.').map(|(dot, _)| name[dot + 1..].to_owned())
 }
 
 fn parent_with_one_owner(host: &str) -> Option<&str> {

@@ -53,10 +53,17 @@ fn names_come_from_dns_and_addresses_otherwise() {
     book.add("connection.open", 1, 8, json!({"local_port": 8080})).end();
 
     let draft = book.run("learn").success().stdout_has("deny_private = true").stdout;
-    let plain =
-        ["api.example.com", "pinned.example", "unused.example", "192.0.2.4", "192.0.2.8", "2001:db8::1"];
+    let plain = [
+        "api.example.com",
+        "pinned.example",
+        "unused.example",
+        "192.0.2.4",
+        "192.0.2.8",
+        "2001:db8::1",
+        "gone.example:53",
+    ];
     assert_eq!(rules(&draft), plain);
-    assert!(draft.contains("1 flow, 10 B sent; by curl") && draft.contains("#   gone.example"), "{draft}");
+    assert!(draft.contains("1 flow, 10 B sent; by curl"), "{draft}");
     assert!(!draft.contains("corp.example"), "{draft}");
     assert_eq!(
         rules(&book.run("learn --ports").success().stdout),
@@ -66,7 +73,8 @@ fn names_come_from_dns_and_addresses_otherwise() {
             "unused.example:53",
             "192.0.2.4",
             "192.0.2.8:8080",
-            "[2001:db8::1]:443"
+            "[2001:db8::1]:443",
+            "gone.example:53"
         ]
     );
 }
@@ -87,6 +95,40 @@ fn denials_are_left_out_and_a_dry_run_counts_unless_a_rule_denied() {
     let draft = book.run("learn --wildcards").success().stdout_has("deny_private = false");
     let draft = draft.stdout_has("#   10.0.0.1:443\n#   10.0.0.2:443\n#   ads.cdn.example\n").stdout;
     assert_eq!(rules(&draft), ["a.cdn.example", "b.cdn.example", "10.0.0.3"]);
+}
+
+#[test]
+fn every_claim_that_a_policy_judges_gets_a_rule() {
+    let mut book = Book::new();
+    book.attempt(1, 1, json!({"ip": "127.0.0.1", "port": 8080})).name(1, "http", "localhost");
+    for (conn, target) in [(2, "far.example"), (3, "192.0.2.9")] {
+        book.attempt(1, conn, json!({"ip": "10.0.0.1", "port": 3128}));
+        book.add("connection.name", 1, conn, json!({"source": "proxy", "host": target, "port": 443}));
+    }
+    book.end();
+    let draft = book.run("learn --ports").success().stdout;
+    assert_eq!(rules(&draft), ["far.example:443", "localhost:8080", "10.0.0.1:3128", "127.0.0.1:8080"]);
+    assert!(!draft.contains("192.0.2.9"), "{draft}");
+}
+
+#[test]
+fn names_that_may_carry_data_stay_exact_and_marked() {
+    let mut book = Book::new();
+    for (conn, host) in (1..).zip(["a.one.example", "b.one.example", "a.two.example", "b.two.example"]) {
+        visit(&mut book, conn, host, "192.0.2.1", 443);
+    }
+    resolve(&mut book, "c2vj.two.example", "192.0.2.2");
+    for host in ["c2vj.one.example", "cmv0.one.example", "denied.example"] {
+        book.add("dns.result", 1, 0, json!({"host": host, "error": "no such host"}));
+    }
+    book.add("policy.deny", 1, 0, json!({"proto": "dns", "host": "denied.example", "rule": "default"}));
+    book.add("dns.query", 1, 0, json!({"host": "unanswered.example"})).end();
+    let draft = book.run("learn --wildcards").success().stderr_has("3 names that did not resolve").stdout;
+    let marked = ["c2vj.one.example:53", "cmv0.one.example:53", "unanswered.example:53"];
+    let used = ["a.one.example", "b.one.example", "c2vj.two.example", "*.two.example"];
+    assert_eq!(rules(&draft), [&used[..], &marked].concat());
+    let (_, for_review) = draft.split_once("# REVIEW").unwrap();
+    assert!(marked.iter().all(|rule| for_review.contains(rule)), "{draft}");
 }
 
 #[test]

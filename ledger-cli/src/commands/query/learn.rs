@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
-use ledger_core::policy::RULES_MAX;
+use ledger_core::policy::{RULES_MAX, Rule};
 use ledger_query::{Answer, Draft, Evidence, LeftOut, Shape};
 
 use super::args::Ledger;
@@ -68,23 +68,39 @@ fn print(out: &mut Output, answer: &Answer<Draft>) -> io::Result<()> {
     out.line(PLAIN, &format!("deny_private = {}", draft.can_deny_private()))?;
 
     out.line(PLAIN, "allow = [")?;
-    let rules: Vec<_> = draft.allow.keys().map(|rule| format!("\"{rule}\",")).collect();
-    let width = rules.iter().map(String::len).max().unwrap_or(0).min(RULE_COLUMN_MAX);
-    for (rule, evidence) in rules.iter().zip(draft.allow.values()) {
-        out.text(PLAIN, &format!("  {rule:width$} "))?;
-        out.line(FAINT, &format!("# {}", describe(evidence)))?;
+    let (unresolved, used): (Vec<_>, Vec<_>) =
+        draft.allow.iter().partition(|(_, evidence)| evidence.unresolved);
+    print_rules(out, &used)?;
+    if !unresolved.is_empty() {
+        out.line(
+            WARNING,
+            "  # REVIEW: these did not resolve. A name can carry data out in its labels, so delete any",
+        )?;
+        out.line(WARNING, "  # that you do not know. Each rule allows the lookup of that one name.")?;
+        print_rules(out, &unresolved)?;
     }
     out.line(PLAIN, "]")?;
     print_left_out(out, draft)?;
     out.flush()
 }
 
+fn print_rules(out: &mut Output, rules: &[(&Rule, &Evidence)]) -> io::Result<()> {
+    let texts: Vec<_> = rules.iter().map(|(rule, _)| format!("\"{rule}\",")).collect();
+    let width = texts.iter().map(String::len).max().unwrap_or(0).min(RULE_COLUMN_MAX);
+    for (text, (_, evidence)) in texts.iter().zip(rules) {
+        out.text(PLAIN, &format!("  {text:width$} "))?;
+        out.line(FAINT, &format!("# {}", describe(evidence)))?;
+    }
+    Ok(())
+}
+
 fn describe(evidence: &Evidence) -> String {
-    let Evidence { flows, bytes_up, programs, private, inbound, tolerated, names } = evidence;
+    let Evidence { flows, bytes_up, programs, private, inbound, tolerated, unresolved, names } = evidence;
     let programs: Vec<_> = programs.iter().collect();
     let notes = [
         (*names > 0, counted(*names, "name")),
-        (*flows == 0, "looked up, never contacted".into()),
+        (*unresolved, "did not resolve".into()),
+        (*flows == 0 && !unresolved, "looked up, never contacted".into()),
         (*flows > 0, format!("{}, {} sent", counted(*flows, "flow"), bytes(*bytes_up))),
         (!programs.is_empty(), format!("by {}", some_of(&programs))),
         (*inbound, "called the program".into()),
@@ -100,9 +116,6 @@ fn print_left_out(out: &mut Output, draft: &Draft) -> io::Result<()> {
         out.end_line()?;
         let heading = match alike[0].0 {
             LeftOut::Denied => "# Denied in this run, and left out:",
-            LeftOut::Unresolved => {
-                "# Did not resolve, and left out. Under this policy, asking for them is a denial:"
-            }
             LeftOut::NoHostName => "# No valid host names, so no rule can hold them:",
         };
         out.line(FAINT, heading)?;
@@ -119,6 +132,13 @@ fn print_left_out(out: &mut Output, draft: &Draft) -> io::Result<()> {
 fn print_caveats(answer: &Answer<Draft>) -> io::Result<()> {
     let mut out = Output::stderr();
     caveats::print(&mut out, answer, &TimeZone::system())?;
+    if let count @ 1.. = answer.found.allow.values().filter(|evidence| evidence.unresolved).count() {
+        let names = counted(count as u64, "name");
+        out.line(
+            WARNING,
+            &format!("The draft allows asking for {names} that did not resolve; see REVIEW in it."),
+        )?;
+    }
     if answer.found.allow.len() > RULES_MAX {
         out.line(
             WARNING,

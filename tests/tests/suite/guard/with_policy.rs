@@ -159,3 +159,27 @@ fn learn_then_guard_passes_the_same_run() {
         }
     }
 }
+
+#[test]
+fn a_draft_covers_claimed_names_and_failed_lookups() {
+    need!("curl", "dnsmasq");
+    let Some(caller) = Caller::root() else { return };
+    let _network = Network::new(&caller, &[("db.prod.corp.example", "192.0.2.1")]);
+    let script = "curl -sS http://localhost/; curl -sSpx 192.0.2.7:80 http://far.example:81/; \
+                  RES_OPTIONS=ndots:1 curl -sS http://db.prod/; curl -s nope.test; true";
+    let run = |options: &[&str]| caller.guard_with(options, &["sh", "-c", script]).run().success();
+    let first = run(&[]);
+    for options in [&[][..], &["--ports", "--wildcards"]] {
+        let draft = caller.vpnw().arg("learn").args(options).arg(ledger_of(&first)).run().success();
+        caller.write("home/draft.toml", draft.stdout_has("\"nope.test:53\"").stdout);
+        let second = run(&["--policy=draft.toml"]);
+        assert_eq!(second.stdout, first.stdout);
+        let events = events(ledger_of(&second));
+        let claims = of_type(&events, "connection.name");
+        assert!(
+            claims.len() >= 3 && claims.iter().all(|claim| claim["fields"]["denied"].is_null()),
+            "{claims:?}"
+        );
+        fetch(&caller, &["--policy=draft.toml"], "data.nope.test").code(120);
+    }
+}
