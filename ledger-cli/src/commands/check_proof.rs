@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use ledger_core::read::ReadOptions;
 use ledger_core::tree::{Proof, ProofError, Proven, note};
 use ledger_core::{PublicKey, keyring, printable};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -104,7 +104,7 @@ fn connection(entries: &[Shown<'_>]) -> Option<Map<String, Value>> {
     let mut flow = Map::from_iter([("conn".to_owned(), conn.into()), ("ended".to_owned(), false.into())]);
     let mut in_order: Vec<_> = entries.iter().collect();
     in_order.sort_by_key(|entry| entry.index);
-    for Shown { parsed: event, .. } in in_order {
+    for Shown { parsed: event, .. } in &in_order {
         event["conn"].as_u64().filter(|&other| other == conn)?;
         let (kind, fields) = (event["type"].as_str()?, &event["fields"]);
         let wanted: &[&str] = match kind {
@@ -114,11 +114,76 @@ fn connection(entries: &[Shown<'_>]) -> Option<Map<String, Value>> {
                     (kind != "connection.totals" && fields["reason"] != "recorder stopped").into();
                 &["proto", "ip", "port", "path", "bytes_up", "bytes_down", "error"]
             }
+            "policy.deny" => &["proto", "ip", "port", "path"],
             _ => &[],
         };
         flow.extend(wanted.iter().filter_map(|&name| Some((name.to_owned(), fields.get(name)?.clone()))));
     }
+    if let Some(denial) = Denial::among(&in_order) {
+        if denial.effect == Effect::Refused {
+            flow.entry("bytes_up").or_insert(0.into());
+            flow["ended"] = true.into();
+        }
+        flow.insert("denial".to_owned(), json!(denial));
+    }
     flow.contains_key("proto").then_some(flow)
+}
+
+/// What the policy had against a flow.
+#[derive(Serialize, Deserialize)]
+struct Denial {
+    #[serde(default)]
+    effect: Effect,
+    rule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Effect {
+    Refused,
+    MidLife,
+    DryRun,
+    /// The proof does not show when.
+    #[default]
+    Denied,
+}
+
+impl Denial {
+    /// The first that was enforced, or else the first of a dry run.
+    fn among(in_order: &[&Shown<'_>]) -> Option<Self> {
+        let is_dry_run = |entry: &Shown<'_>| entry.parsed["fields"]["dry_run"] == true;
+        let denials = in_order.iter().enumerate().filter(|(_, entry)| entry.parsed["type"] == "policy.deny");
+        let (at, denial) = denials.min_by_key(|(_, entry)| is_dry_run(entry))?;
+        // Whoever hands a proof over can leave entries out, so their absence shows nothing. Two neighbours in the
+        // record do: a flow that was let through at first has other entries between these.
+        let follows = |attempt: &Shown<'_>| {
+            attempt.index + 1 == denial.index && attempt.parsed["fields"]["origin"].is_null()
+        };
+        let was_under_way = |entry: &&Shown<'_>| {
+            entry.parsed["type"] != "connection.attempt" || entry.parsed["fields"]["origin"] == "pre-existing"
+        };
+        let has_sent = |entry: &&Shown<'_>| entry.parsed["fields"]["bytes_up"].as_u64() > Some(0);
+        let effect = match &in_order[..at] {
+            _ if is_dry_run(denial) => Effect::DryRun,
+            before if before.iter().any(was_under_way) || in_order.iter().any(has_sent) => Effect::MidLife,
+            [attempt] if follows(attempt) => Effect::Refused,
+            _ => Effect::Denied,
+        };
+        Some(Self { effect, ..Self::deserialize(&denial.parsed["fields"]).ok()? })
+    }
+
+    fn describe(&self, bytes: &str) -> String {
+        let text = self.text.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
+        let rule = format!("by the policy's rule {}{text}", self.rule);
+        match self.effect {
+            Effect::Refused => format!("DENIED {rule}; nothing was sent"),
+            Effect::MidLife => format!("DENIED in mid-life {rule}; {bytes}"),
+            Effect::DryRun => format!("let through by a dry run, and would have been denied {rule}; {bytes}"),
+            Effect::Denied => format!("DENIED {rule}, at a point that this proof does not show; {bytes}"),
+        }
+    }
 }
 
 fn describe(flow: &Map<String, Value>) -> String {
@@ -134,8 +199,10 @@ fn describe(flow: &Map<String, Value>) -> String {
             format!("{bound}{up} bytes sent, {} received", down.as_deref().unwrap_or("0"))
         }
     };
+    let denial = flow.get("denial").and_then(|denial| Denial::deserialize(denial).ok());
+    let outcome = denial.map(|denial| denial.describe(&bytes)).unwrap_or(bytes);
     format!(
-        "connection {}: {} {} {} {}; {bytes}{}",
+        "connection {}: {} {} {} {}; {outcome}{}",
         flow["conn"],
         text("exe").as_deref().unwrap_or("a program not named here"),
         if flow.get("inbound").is_some_and(|inbound| inbound == true) { "from" } else { "to" },

@@ -209,3 +209,53 @@ fn a_guarded_run_is_proved_from_its_ledger_alone() {
     let key = sandbox.vpnw().arg("key").run().success().stdout;
     check(&proof, &key, &[]).success().stdout_has("bash to udp 127.0.0.9 port 9; 3 bytes sent");
 }
+
+#[test]
+fn a_proof_tells_the_kinds_of_denial_apart() {
+    let machine = Machine::new();
+    let mut store = machine.open_book(BookOptions::default());
+    let deny = |store: &mut LedgerStore, conn, dry_run: bool| {
+        let fields = json!({"proto": "tcp", "rule": "deny[0]", "text": "192.0.2.0/24", "dry_run": dry_run});
+        store.append(&Event { conn: Some(conn), ..Event::now("policy.deny", fields) }).unwrap().n
+    };
+    let tried = open_flow(&mut store);
+    deny(&mut store, tried, true);
+    count(&mut store, tried, "connection.close", 30);
+    let cut = open_flow(&mut store);
+    count(&mut store, cut, "connection.totals", 40);
+    let (n, run) = (deny(&mut store, cut, false), store.run());
+    count(&mut store, cut, "connection.close", 40);
+    store.end(None).unwrap();
+
+    let proof = |subject: &[&str]| prove(&machine, "book", subject).success().stdout;
+    let entry = |n: u64| proof(&["--entry", &format!("{run}:{n}")]);
+    let rule = "by the policy's rule deny[0] (192.0.2.0/24)";
+    for (proof, effect, words) in [
+        (proof(&["--conn", "1"]), "dry-run", format!("would have been denied {rule}; 30 bytes sent")),
+        (proof(&["--conn", "2"]), "mid-life", format!("DENIED in mid-life {rule}; 40 bytes sent")),
+        // With its counts left out, it must not pass for one that sent nothing.
+        (entry(n - 2) + &entry(n), "denied", format!("DENIED {rule}, at a point that")),
+    ] {
+        check(&proof, &machine.key(), &[]).success().stdout_has(&words);
+        let answer = check(&proof, &machine.key(), &["--json"]).success().json();
+        assert_eq!(answer["connection"]["denial"]["effect"], effect);
+    }
+}
+
+#[test]
+fn the_proof_of_a_refused_connection_says_that_nothing_was_sent() {
+    let sandbox = sandbox!();
+    let source = "import socket as s; s.socket().connect_ex(('127.0.0.1', 9))";
+    let guard = "guard --ledger g.ledger --deny 127.0.0.1 -- python3 -Sc";
+    sandbox.vpnw().args(guard.split(' ')).arg(source).run().code(120);
+    let events = ledger_tests::events(sandbox.path("g.ledger"));
+    let conn = ledger_tests::of_type(&events, "policy.deny")[0]["conn"].to_string();
+    let proof = sandbox.vpnw().args(["prove", "g.ledger", "--conn", &conn]).run().success().stdout;
+    let check = |more: &[&str]| sandbox.vpnw().args(["check-proof", "-"]).args(more).run_with_input(&proof);
+    check(&[])
+        .success()
+        .stdout_has("port 9; DENIED by the policy's rule deny[0] (127.0.0.1); nothing was sent");
+    let flow = check(&["--json"]).success().json()["connection"].take();
+    assert_eq!(flow["denial"], json!({"effect": "refused", "rule": "deny[0]", "text": "127.0.0.1"}));
+    assert_eq!((&flow["bytes_up"], &flow["ended"]), (&json!(0), &json!(true)));
+}
