@@ -57,11 +57,26 @@ struct Start {
 #[derive(Deserialize)]
 struct Parent {
     pid: u32,
+    proc: Option<Box<str>>,
+    exe: Option<Arc<str>>,
+}
+
+/// The program that passes rows and decisions to the door for whoever runs it.
+const MESSENGER: &str = "vpnw";
+const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "busybox", "ksh", "zsh"];
+/// It starts every unit, and is none of their agents.
+const INIT_PID: u32 = 1;
+
+/// A `proc` as the process, which an `exec` leaves the same, and its count of those, which a `fork` does.
+fn life_and_execs(proc: Option<&str>) -> Option<(&str, &str)> {
+    proc?.rsplit_once('-')
 }
 
 #[derive(Default)]
 pub(crate) struct Processes {
     by_pid: HashMap<u32, Arc<Process>>,
+    /// The parents of each [`MESSENGER`], nearest first.
+    senders: HashMap<u32, Vec<Parent>>,
     /// The name of the run's policy: the agent of a process that gives no other.
     default_agent: Option<Arc<str>>,
 }
@@ -82,7 +97,19 @@ impl Processes {
         if let Some(agent) = new_agent {
             Arc::make_mut(&mut process).agent = Some(agent.into());
         }
-        if event.kind == Kind::ProcessExit && known.is_some() {
+        let has_exited = event.kind == Kind::ProcessExit && known.is_some();
+        // The door is read apart from the probes, so a row may be sealed before the start of its process.
+        let early = self.by_pid.get(&pid).filter(|early| is_new && early.exe.is_none());
+        let named = fields.agent.as_deref().map(Arc::from).or_else(|| early?.agent.clone());
+        if is_new && process.program() == Some(MESSENGER) {
+            self.senders.insert(pid, event.fields_as::<Start>().parents);
+        } else if is_new || has_exited {
+            self.senders.remove(&pid);
+        }
+        if let Some(agent) = named {
+            self.name_sender(pid, &agent);
+        }
+        if has_exited {
             self.by_pid.remove(&pid);
         } else if is_new || new_agent.is_some() {
             self.by_pid.insert(pid, Arc::clone(&process));
@@ -90,12 +117,41 @@ impl Processes {
         Some(process)
     }
 
+    /// Gives `agent` to the process that ran `messenger`. A subshell, as in `$(… | vpnw append)`, stands for its
+    /// shell too.
+    fn name_sender(&mut self, messenger: u32, agent: &Arc<str>) {
+        let Some(parents) = self.senders.get(&messenger) else { return };
+        let execs =
+            |parent: &Parent| life_and_execs(parent.proc.as_deref()).map(|(_, execs)| execs.to_owned());
+        for (index, parent) in parents.iter().enumerate().take_while(|(_, parent)| parent.pid != INIT_PID) {
+            let Parent { pid, proc, exe } = parent;
+            let known = self.living(*pid, proc.as_deref()).cloned();
+            let unseen = || Process { pid: *pid, proc: proc.clone(), exe: exe.clone(), ..Process::default() };
+            let process = Process { agent: Some(Arc::clone(agent)), ..known.unwrap_or_else(unseen) };
+            let is_subshell = process.program().is_some_and(|program| SHELLS.contains(&program))
+                && parents.get(index + 1).is_some_and(|above| execs(above) == execs(parent));
+            self.by_pid.insert(*pid, Arc::new(process));
+            if !is_subshell {
+                break;
+            }
+        }
+    }
+
+    /// The process with this pid, unless `proc` shows that the pid has been reused.
+    fn living(&self, pid: u32, proc: Option<&str>) -> Option<&Process> {
+        let known = self.by_pid.get(&pid)?;
+        let lives = life_and_execs(known.proc.as_deref()).zip(life_and_execs(proc));
+        lives.is_none_or(|(one, other)| one.0 == other.0).then_some(known)
+    }
+
     fn describe(&self, pid: u32, event: &Event<'_>) -> Process {
         let start: Start =
             if event.kind == Kind::ProcessStart { event.fields_as() } else { Start::default() };
-        let lineage = std::iter::once(pid).chain(start.parents.iter().map(|parent| parent.pid));
-        let inherited =
-            lineage.filter_map(|pid| self.by_pid.get(&pid)).find_map(|process| process.agent.clone());
+        let parents = start.parents.iter().map(|parent| (parent.pid, parent.proc.as_deref()));
+        let lineage = std::iter::once((pid, event.fields.proc.as_deref())).chain(parents);
+        let inherited = lineage
+            .filter_map(|(pid, proc)| self.living(pid, proc))
+            .find_map(|process| process.agent.clone());
         Process {
             pid,
             proc: event.fields.proc.as_deref().map(Box::from),

@@ -85,3 +85,27 @@ fn another_users_command_under_guard_reaches_the_door() {
         (&json!(NOBODY), &json!("[redacted:secret:2]"))
     );
 }
+
+#[test]
+fn an_agent_that_names_itself_through_vpnw_is_found_by_that_name() {
+    let sandbox = sandbox!();
+    let script = r#"
+        send() { python3 -Sc "import socket as s; s.socket(2, 2).sendto(b'x', ('127.0.0.1', $1))"; }
+        row() { echo "{\"who\":\"a\",\"what\":\"b\",\"agent\":\"$1\"}"; }
+        send 1
+        row piped | "$0" append; send 2
+        receipt=$(row captured | "$0" append; true); send 3
+        echo "$1" | "$0" decide; send 4
+        sh -c 'echo "$1" | "$0" append; true' "$0" "$(row child)"; send 5"#;
+    let decision = super::with(super::decision("w", 1), "agent", "decider").to_string();
+    let mut guard = sandbox.vpnw();
+    guard.args(["guard", "--ledger", "g.ledger", "--", "sh", "-ec", script]);
+    guard.arg(program("vpnw")).arg(decision).run().success();
+    for (agent, ports) in [("piped", &[2][..]), ("captured", &[3]), ("decider", &[4, 5]), ("child", &[])] {
+        let answer = sandbox.vpnw().args(["where", "g.ledger", "--json", "--agent", agent]).run().success();
+        let rows = crate::query_ledger::rows(&answer.json(), &["port"]);
+        let mut found: Vec<_> = rows.as_array().unwrap().iter().filter_map(|port| port.as_u64()).collect();
+        found.sort_unstable();
+        assert_eq!(found, ports, "{agent}");
+    }
+}
