@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ledger_core::keyring::read_signing_key;
 use ledger_core::layout::{State, default_socket};
 use ledger_core::read::{self, ReadOptions};
-use ledger_core::store::{self, Access, Ended, Keys, Options, Trace};
+use ledger_core::store::{self, Access, Ended, Keys, NewFolders, Options, Trace};
 use ledger_core::{Timestamp, printable};
 use nix::unistd::Group;
 use sd_notify::NotifyState;
@@ -57,10 +57,14 @@ pub async fn record(source: Source, on_stop: OnStop) -> Result<()> {
     let settings = settings(&config, key.clone(), target, book.clone(), on_stop)?;
     let path = config.socket.clone().unwrap_or_else(|| default_socket(&cgroup.to_string_lossy()));
     let door = Some(Entrance { path: path.clone(), group: settings.options.access.group });
-    let recorder = Recorder::start(Settings { door, ..settings })?;
+    let new_folders = NewFolders::before_opening(&book);
+    let recorder = Recorder::start(Settings { door, ..settings }).inspect_err(|_| new_folders.take_back())?;
     eprintln!("door: {}", path.display());
     if let Some(Err(error)) = key.map(|key| trust_here(&config, &key)) {
         tracing::warn!("`vpnw verify` will need --key on this machine: {error:#}");
+    }
+    if let Err(error) = state(&config).link_book(&cgroup.to_string_lossy(), &book) {
+        tracing::warn!("`vpnw` will need the book's path, since no link to it could be left: {error}");
     }
     let waiting = if exists { "" } else { ", which does not exist yet," };
     eprintln!("ready: recording cgroup {}{waiting} into {}", cgroup.display(), book.display());

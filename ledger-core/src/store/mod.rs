@@ -7,6 +7,7 @@
 mod error;
 mod grower;
 mod lease;
+mod new_folders;
 mod notary;
 mod options;
 mod output;
@@ -31,6 +32,7 @@ pub use self::error::{LeaseHeldError, StoreError};
 use self::grower::Standing;
 use self::lease::Lease;
 pub use self::lease::check_lease;
+pub use self::new_folders::NewFolders;
 pub use self::options::{BookOptions, Keys, Options, Trace};
 use self::output::lock;
 pub use self::output::{SyncJob, Synced};
@@ -95,13 +97,21 @@ impl LedgerStore {
     }
 
     /// Takes the lease of the book in `dir`, which is made if need be, and starts a segment.
-    /// Also returns the segment that was last until now.
+    /// Also returns the segment that was last until now. A failure leaves no new folder.
     pub fn open_book(
         dir: impl AsRef<Path>,
         options: Options,
         limits: BookOptions,
     ) -> Result<(Self, Option<Previous>), StoreError> {
-        let dir = dir.as_ref();
+        let new_folders = NewFolders::before_opening(dir.as_ref());
+        Self::lease_and_open(dir.as_ref(), options, limits).inspect_err(|_| new_folders.take_back())
+    }
+
+    fn lease_and_open(
+        dir: &Path,
+        options: Options,
+        limits: BookOptions,
+    ) -> Result<(Self, Option<Previous>), StoreError> {
         let key = options.keys.load()?;
         os::make_dir(dir, options.access).map_err(StoreError::at(dir))?;
         let lease = Lease::take(dir)?;

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ledger_core::layout::guard_socket;
 use nix::poll::{PollFd, PollFlags, poll};
 use procfs::process::Process;
 
@@ -42,7 +43,7 @@ impl Cage {
         Ok(cage)
     }
 
-    /// Ends and removes the cgroup of a run whose recorder is dead. Refuses any other.
+    /// Ends and removes the cgroup of a run whose recorder is dead, and its door's socket. Refuses any other.
     pub fn sweep(folder: &Path) -> Result<()> {
         let is_named_so = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
         ensure!(
@@ -52,7 +53,12 @@ impl Cage {
             "{} is no cgroup of `vpnw guard`",
             folder.display()
         );
-        Self::lock(folder).map(drop).context("its recorder still runs")
+        let _cage = Self::lock(folder).context("its recorder still runs")?;
+        let run = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX)?.parse().ok());
+        if let Some(run) = run {
+            let _ = fs::remove_file(guard_socket(&run));
+        }
+        Ok(())
     }
 
     fn lock(folder: &Path) -> io::Result<Self> {

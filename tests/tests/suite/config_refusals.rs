@@ -122,3 +122,15 @@ fn a_folder_that_cannot_be_written() {
         "choose a folder that can be written",
     );
 }
+
+#[test]
+fn a_start_that_fails_leaves_no_new_folder() {
+    let sandbox = sandbox!();
+    fs::create_dir(sandbox.path("old")).unwrap();
+    for book in ["new/book", "old"] {
+        let mut daemon = sandbox.ledgerd();
+        daemon.arg("--cgroup").arg(sandbox.cgroup()).args(["--book", book, "--trace", "no/such/dir/t"]);
+        daemon.run().code(1).stderr_has("no/such/dir/t");
+    }
+    assert!(!sandbox.path("new").exists() && sandbox.path("old").exists());
+}

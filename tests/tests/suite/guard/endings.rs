@@ -75,11 +75,15 @@ fn killing_the_recorder_of_a_stopped_job_ends_the_command(caller: &Caller) {
 }
 
 fn kill_the_recorder(caller: &Caller, mut run: Run) {
+    let start = ledger_tests::events(&caller.ledgers()[0]).remove(0);
+    let door = std::path::Path::new(start["fields"]["door"].as_str().unwrap());
+    let door_exists = || caller.command("test").arg("-S").arg(door).status().unwrap().success();
+    assert!(door_exists());
     kill(caller.recorder(), Signal::SIGKILL).unwrap();
     run.vpnw.wait_for_stderr("the recorder died");
     assert!(!runs(run.command) && !runs(run.stray));
     let ended = run.vpnw.wait().code(124);
-    assert!(caller.nothing_is_left());
+    assert!(caller.nothing_is_left() && !door_exists());
     caller.vpnw().arg("verify").arg(ledger_of(&ended)).run().code(1).stdout_has("cut short");
 }
 
