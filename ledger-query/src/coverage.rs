@@ -1,11 +1,15 @@
 //! What a ledger itself says that it may lack.
 
 use jiff::Timestamp;
+use ledger_core::read::{Report, Verdict};
 use serde::{Deserialize, Serialize};
 
+use crate::attendance::Attendance;
 use crate::event::{Event, Kind};
 use crate::filter::Window;
 use crate::read::Item;
+
+const NO_RECORDER: &str = "no-recorder";
 
 /// A time in which something may have gone unrecorded.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -23,6 +27,15 @@ impl Gap {
     pub(crate) fn of(event: &Event<'_>) -> Self {
         let gap: Self = event.fields_as();
         Self { to: gap.to.or(Some(event.ts)), ..gap }
+    }
+
+    pub(crate) fn open(from: Option<Timestamp>, to: Option<Timestamp>) -> Self {
+        Self { from, to, cause: NO_RECORDER.to_owned(), count: None }
+    }
+
+    /// Whether it lies before a book's first recorder or after its last, so that no entry states it.
+    pub fn is_open(&self) -> bool {
+        self.cause == NO_RECORDER
     }
 
     pub(crate) fn overlaps(&self, window: Window) -> bool {
@@ -68,6 +81,7 @@ pub(crate) struct Omissions {
     span: Option<(Timestamp, Timestamp)>,
     /// Entries that a lost mark counts, until the next event dates them.
     undated_loss: u64,
+    attendance: Attendance,
 }
 
 impl Omissions {
@@ -78,6 +92,7 @@ impl Omissions {
         };
         self.gaps.extend(self.loss(Some(event.ts)));
         self.undated_loss = 0;
+        self.attendance.observe(event);
         self.recorded_from.get_or_insert(event.ts);
         self.recorded_to = Some(event.ts);
         let (from, to) = self.span.unwrap_or((event.ts, event.ts));
@@ -106,9 +121,13 @@ impl Omissions {
         Some(Gap { from: self.recorded_to, to: next, cause: "lost".to_owned(), count: Some(count) })
     }
 
-    pub fn within(&self, window: Window) -> Coverage {
+    pub fn within(&self, window: Window, report: &Report) -> Coverage {
         let gaps = self.gaps.iter().cloned().chain(self.loss(None));
-        let (gaps, elsewhere): (Vec<_>, Vec<_>) = gaps.partition(|gap| gap.overlaps(window));
+        let (mut gaps, elsewhere): (Vec<_>, Vec<_>) = gaps.partition(|gap| gap.overlaps(window));
+        // What was read of a changed book does not show when its recorders ran.
+        if report.verdict != Verdict::Changed {
+            gaps.extend(self.attendance.open_gaps(window, report.live.is_some()));
+        }
         let mut unseen = Vec::new();
         for (started, sentences) in self.unseen.iter().filter(|(started, _)| *started <= window.until) {
             // A recorder that was replaced before the time asked about has no bearing on it.

@@ -8,7 +8,8 @@ use ledger_core::read::{Entry, ReadError, Report};
 use ledger_core::{Hash, Position};
 
 use crate::coverage::Omissions;
-use crate::decisions::{Audit, Decision, Seen};
+use crate::decisions::nitro::Verifier;
+use crate::decisions::{Audit, Audited, Decision, Seen};
 use crate::destination::Traffic;
 use crate::event::Kind;
 use crate::filter::{Filter, Window};
@@ -38,6 +39,8 @@ pub struct Index {
     pub(crate) tree: Tree,
     decisions: Vec<Decision>,
     audit: Audit,
+    /// Without it, attestations are passed over.
+    enclave: Option<Arc<Verifier>>,
     pub(crate) last: Option<Anchor>,
 }
 
@@ -63,13 +66,19 @@ struct HeldLookup {
 impl Source<'_> {
     /// Reads what questions within `filter` need.
     pub fn index(self, filter: &Filter) -> Result<Index, ReadError> {
-        self.index_and(filter, |_| ())
+        self.index_and(filter, None, |_| ())
     }
 
-    pub(crate) fn index_and(self, filter: &Filter, see: impl Fn(&Entry<'_>)) -> Result<Index, ReadError> {
+    pub(crate) fn index_and(
+        self,
+        filter: &Filter,
+        enclave: Option<&Arc<Verifier>>,
+        see: impl Fn(&Entry<'_>),
+    ) -> Result<Index, ReadError> {
         let window = filter.window;
         let (Answer { found, report, .. }, _) = self.settle(filter.reach(), |extent| {
-            let (mut index, mut omissions) = (Index { window, ..Index::default() }, Omissions::default());
+            let mut index = Index { window, enclave: enclave.cloned(), ..Index::default() };
+            let mut omissions = Omissions::default();
             let Pass { answer, wants } = self.pass(window, extent, &mut omissions, |entry, item| {
                 see(entry);
                 index.add(entry, item);
@@ -111,6 +120,11 @@ impl Index {
     /// Oldest first.
     pub fn decisions(&self) -> &[Decision] {
         &self.decisions
+    }
+
+    /// What was found of the decisions. Only a [`crate::Watch`] checks their attestations.
+    pub fn audited(&self) -> Audited {
+        self.audit.so_far()
     }
 
     pub fn open_flows(&self) -> usize {
@@ -159,7 +173,12 @@ impl Index {
     }
 
     pub(crate) fn answer<T>(&self, found: T, window: Window) -> Answer<T> {
-        Answer { found, report: self.report.clone(), coverage: self.omissions.within(window), window }
+        Answer {
+            found,
+            report: self.report.clone(),
+            coverage: self.omissions.within(window, &self.report),
+            window,
+        }
     }
 
     /// Takes the next entry from a follower.
@@ -179,7 +198,7 @@ impl Index {
 
     fn add(&mut self, entry: &Entry<'_>, item: &Item<'_>) {
         self.last = Some((entry.position(), entry.hash));
-        self.audit.take(Seen::of(entry, None), entry.position());
+        self.audit.take(Seen::of(entry, self.enclave.as_deref()), entry.position());
         self.decisions.extend(Decision::of(entry));
         if let Item::Event(event) = item {
             self.tracker.observe(event, &mut self.held);

@@ -6,6 +6,7 @@
 //!
 //! An [`Index`] answers many questions from one such pass, and a [`Watch`] keeps one up to date.
 
+mod attendance;
 mod coverage;
 pub mod decisions;
 mod destination;

@@ -46,7 +46,8 @@ impl<T> Answer<T> {
 
     /// Whether a segment was cut off, and no event says for how long nothing was recorded.
     pub fn has_undated_gap(&self) -> bool {
-        self.report.torn.len() as u64 > self.coverage.gaps.len() as u64 + self.coverage.gaps_elsewhere
+        let stated = self.coverage.gaps.iter().filter(|gap| !gap.is_open()).count();
+        self.report.torn.len() as u64 > stated as u64 + self.coverage.gaps_elsewhere
     }
 
     /// When the record starts, if the question reaches back further than that.
@@ -243,7 +244,7 @@ impl Source<'_> {
                 visit(&entry, &item)
             })
         })?;
-        let answer = Answer { found: (), report, coverage: omissions.within(window), window };
+        let answer = Answer { found: (), coverage: omissions.within(window, &report), report, window };
         Ok(Pass { answer, wants: reach.map(Reach::finish).unwrap_or_default() })
     }
 }

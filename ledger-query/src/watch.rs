@@ -7,13 +7,15 @@
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use ledger_core::Position;
 use ledger_core::read::{
-    self, Entry, Follower, LISTED_MAX, Problem, Progress, ReadError, ReadOptions, Report, Start, Verdict,
+    self, Entry, Follower, LISTED_MAX, Problem, Progress, ReadError, ReadOptions, Report, Sealed, Start,
+    Verdict,
 };
 
+use crate::decisions::nitro::Verifier;
 use crate::filter::Filter;
 use crate::index::{Anchor, Index};
 use crate::read::Source;
@@ -25,6 +27,7 @@ pub struct Watch {
     path: PathBuf,
     options: ReadOptions,
     filter: Filter,
+    enclave: Arc<Verifier>,
     state: RwLock<State>,
     checked: Mutex<Checked>,
 }
@@ -48,8 +51,16 @@ impl Watch {
     /// Holds what questions within `filter` need.
     pub fn open(source: Source<'_>, filter: Filter) -> Result<Self, ReadError> {
         let checked = Mutex::new(Checked { stamps: Stamps::of(source.path), missing: None });
-        let state = RwLock::new(State::new(source.path, source.index(&filter)?));
-        Ok(Self { path: source.path.to_owned(), options: source.options.clone(), filter, state, checked })
+        let enclave = Arc::default();
+        let state = RwLock::new(State::new(source.path, source.index_and(&filter, Some(&enclave), |_| ())?));
+        Ok(Self {
+            path: source.path.to_owned(),
+            options: source.options.clone(),
+            filter,
+            enclave,
+            state,
+            checked,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -119,9 +130,12 @@ impl Watch {
             })?;
             let has_no_new_fault = report.problems.iter().all(|problem| known.problems.contains(problem));
             if holds_last && has_no_new_fault && !is_mostly_removed(&known, &report) {
-                let index = &mut self.state.write().expect(POISONED).index;
-                let is_different = (&known.live, &known.vouched_by) != (&report.live, &report.vouched_by);
-                update(&mut index.report, report);
+                let mut is_different = (&known.live, &known.vouched_by) != (&report.live, &report.vouched_by);
+                // The counts must have reached the end before the report says that there is one.
+                while report.live.is_none() && self.follow() {
+                    is_different = true;
+                }
+                update(&mut self.state.write().expect(POISONED).index.report, report);
                 return Ok(is_different);
             }
         }
@@ -133,7 +147,7 @@ impl Watch {
     fn reload(&self, expected: Option<Anchor>, known: &Report) -> Result<Option<Anchor>, ReadError> {
         let source = Source { path: &self.path, options: &self.options, progress: &|_| () };
         let (is_held, has_read_its_run) = (Cell::new(false), Cell::new(false));
-        let mut index = source.index_and(&self.filter, |entry| {
+        let mut index = source.index_and(&self.filter, Some(&self.enclave), |entry| {
             if expected.is_some_and(|(position, _)| position.run == *entry.run) {
                 has_read_its_run.set(true);
                 is_held.set(is_held.get() || is(expected, entry));
@@ -202,6 +216,9 @@ fn update(known: &mut Report, partial: Report) {
     known.complete &= known.torn.is_empty();
     (known.live, known.head, known.key, known.removed) =
         (partial.live, partial.head, partial.key, partial.removed);
+    // The partial pass met the seals only where it began to read.
+    let from = known.sealed.map(|sealed| sealed.from);
+    known.sealed = partial.sealed.map(|sealed| Sealed { from: from.unwrap_or(sealed.from), ..sealed });
     if known.verdict == Verdict::Intact {
         known.vouched_by = partial.vouched_by;
     }

@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> ExitCode {
             let falls_short = args.complete && !report.complete || audited.invalid > 0;
             let code = if falls_short { FINDING } else { report.exit_code() };
             let lines = || as_lines(&report, &audited, args).join("\n");
-            (if args.json { with_decisions(&report, Some(&audited)) } else { lines() }, code)
+            (if args.json { as_json(&report, &audited) } else { lines() }, code)
         }
         Err(error) => (cannot_check(&format!("{error:#}"), args.json), CANNOT_CHECK),
     };
@@ -107,19 +107,14 @@ pub(super) fn cannot_check(cause: &str, json: bool) -> String {
     }
 }
 
-pub(super) fn as_json(report: &Report) -> String {
-    with_decisions(report, None)
-}
-
-fn with_decisions(report: &Report, decisions: Option<&Audited>) -> String {
+pub(super) fn as_json(report: &Report, decisions: &Audited) -> String {
     #[derive(Serialize)]
     struct Answer<'a> {
         #[serde(flatten)]
         report: &'a Report,
         file: std::borrow::Cow<'a, str>,
         line: Option<u64>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        decisions: Option<&'a Audited>,
+        decisions: &'a Audited,
     }
     let problem = report.problems.first();
     let file = problem.map_or(&report.path, |problem| &problem.file).to_string_lossy();

@@ -18,7 +18,7 @@ use serde_json::value::RawValue;
 use super::nitro::Verifier;
 
 /// What was found of a ledger's decisions.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Audited {
     pub count: u64,
     pub vaults: usize,
@@ -32,7 +32,7 @@ pub struct Audited {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub at: Position,
     pub what: String,
@@ -214,7 +214,11 @@ impl Audit {
 
     pub fn finish(mut self, report: &mut Report) -> Audited {
         self.report_edits(report);
-        Audited { vaults: self.heads.len(), ..self.audited }
+        self.so_far()
+    }
+
+    pub fn so_far(&self) -> Audited {
+        Audited { vaults: self.heads.len(), ..self.audited.clone() }
     }
 }
 

@@ -14,6 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use ledger_core::RunId;
 use ledger_core::read::{Outlined, ReadOptions};
 
+use crate::attendance::Attendance;
 use crate::event::{Event, Kind};
 use crate::filter::Window;
 use crate::flow::{Bytes, RECORDER_STOPPED};
@@ -128,6 +129,9 @@ pub(crate) struct Reach<'p> {
     stretch_began: Option<Timestamp>,
     latest: Timestamp,
     reported: Reported,
+    attendance: Attendance,
+    /// The first and last segment read that a recorder wrote.
+    recorded: Option<(usize, usize)>,
     flows: HashMap<u64, Seen>,
     wants: BTreeSet<Want>,
 }
@@ -142,6 +146,8 @@ impl<'p> Reach<'p> {
             stretch_began: None,
             latest: Timestamp::MIN,
             reported: Reported::default(),
+            attendance: Attendance::default(),
+            recorded: None,
             flows: HashMap::default(),
             wants: BTreeSet::new(),
         }
@@ -173,6 +179,9 @@ impl<'p> Reach<'p> {
 
     pub fn observe(&mut self, event: &Event<'_>) {
         self.reported.observe(event);
+        if self.attendance.observe(event) {
+            self.recorded = Some((self.recorded.map_or(self.place, |(first, _)| first), self.place));
+        }
         self.stretch_began.get_or_insert(event.ts);
         self.latest = self.latest.max(event.ts);
         let Some(conn) = event.conn.filter(|_| event.kind.describes_flow()) else { return };
@@ -216,7 +225,16 @@ impl<'p> Reach<'p> {
         for (conn, seen) in std::mem::take(&mut self.flows) {
             self.want_names(conn, &seen);
         }
+        self.want_recorders();
         self.wants
+    }
+
+    /// Members' segments may stand between the time asked about and the recorders on either side of it.
+    fn want_recorders(&mut self) {
+        let end = self.plan.chosen.len();
+        let (first, last) = self.recorded.unwrap_or((end, end));
+        self.wants.extend(self.attendance.began_after(self.window.since).then_some(Want::Before(first)));
+        self.wants.extend(self.attendance.ended_before(self.window.until).then_some(Want::After(last)));
     }
 
     /// Names are taken from a flow's first bytes.

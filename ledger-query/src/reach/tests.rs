@@ -54,7 +54,7 @@ fn book(rng: &mut Rng) -> (Vec<Outlined>, Vec<Vec<Stored>>) {
             now += 3 * SEGMENT_SECONDS;
             flows.iter_mut().filter(|flow| flow.sent > 0).for_each(|flow| flow.sent += rng.u64(..2));
         }
-        let mut events = vec![Stored::new(now, "run.start", None, &json!({}))];
+        let mut events = vec![Stored::new(now, "run.start", None, &json!({"probes": "1"}))];
         let first_conn = next_conn;
         for _ in 0..SEGMENT_SECONDS / 5 {
             now += 5;

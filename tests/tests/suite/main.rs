@@ -16,6 +16,7 @@ mod query_ledger;
 mod query_log;
 mod query_page;
 mod query_serve;
+mod query_unrecorded;
 mod query_where;
 mod scenario;
 mod shipping;

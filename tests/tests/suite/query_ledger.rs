@@ -24,6 +24,7 @@ impl Book {
         let dir = tempfile::tempdir().unwrap();
         let mut options = Options::new(Keys::Unsigned);
         options.start.insert("unseen".into(), json!(["Bytes on packet sockets are not counted."]));
+        options.start.insert("probes".into(), json!("0000000000000001"));
         options.start.insert("policy".into(), json!({"name": "builder"}));
         let (store, _) =
             LedgerStore::open_book(dir.path().join("book"), options, BookOptions::default()).unwrap();

@@ -5,10 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
+use ledger_core::store::BookOptions;
 use ledger_tests::{CommandExt, Process, need, vpnw, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::query_ledger::{Book, DAY, query};
+use crate::verify_fixture::{Machine, fill, send};
 
 pub struct Served {
     pub process: Process,
@@ -38,7 +40,7 @@ impl Served {
         curl
     }
 
-    fn get(&self, path: &str) -> Value {
+    pub fn get(&self, path: &str) -> Value {
         self.curl(path).run().success().json()
     }
 
@@ -278,4 +280,24 @@ fn requests_and_new_events_do_not_read_the_book_again() {
     let (read, size) = (served.bytes_read() - at_start, fs::metadata(&book.segments()[0]).unwrap().len());
     assert!(read < size, "{read} bytes read beside a segment of {size}");
     assert_eq!(served.get("/api/verify")["verdict"], "intact");
+}
+
+#[test]
+fn the_verdict_is_that_of_verify_after_the_writer_has_stopped() {
+    need!("curl");
+    let machine = Machine::new();
+    let (home, book) = (&machine.path(""), &machine.path("book"));
+    let mut store = machine.open_book(BookOptions::default());
+    fill(&mut store, 2);
+    send(&mut store, 3);
+    store.sync().unwrap();
+    let served = Served::start(query(home, book, "serve"));
+    let verified = || machine.verify(book, &["--json"]).json();
+    assert_eq!(served.get("/api/verify"), verified());
+    send(&mut store, 3);
+    store.end(None).unwrap();
+    assert_eq!(served.get("/api/verify"), verified());
+    decide(home, book, "a", "one");
+    let report = served.get("/api/verify");
+    assert_eq!((&report, &report["decisions"]["count"]), (&verified(), &json!(1)));
 }

@@ -41,11 +41,12 @@ pub fn faults(report: &Report) -> Vec<String> {
 
 pub fn omissions<T>(answer: &Answer<T>, zone: &TimeZone) -> Vec<String> {
     let Answer { coverage, window, report, .. } = answer;
+    let (open, stated): (Vec<_>, Vec<_>) = coverage.gaps.iter().partition(|gap| gap.is_open());
     let mut lines = Vec::new();
-    for gap in coverage.gaps.iter().take(GAPS_LISTED_MAX) {
+    for gap in open.iter().chain(stated.iter().take(GAPS_LISTED_MAX)) {
         lines.push(format!("The time asked about overlaps a gap {}.", describe(gap, zone)));
     }
-    if let more @ 1.. = coverage.gaps.len().saturating_sub(GAPS_LISTED_MAX) {
+    if let more @ 1.. = stated.len().saturating_sub(GAPS_LISTED_MAX) {
         lines.push(format!("It overlaps {}; `vpnw where --json` lists them all.", counted(more, "more gap")));
     }
     if answer.has_undated_gap() {
@@ -53,10 +54,13 @@ pub fn omissions<T>(answer: &Answer<T>, zone: &TimeZone) -> Vec<String> {
             "A segment was cut off, so the time asked about may overlap a gap; `vpnw verify` says where.";
         lines.push(text.to_owned());
     }
-    lines
-        .extend(answer.late_start().map(|from| format!("The record starts only at {}.", moment(from, zone))));
+    if let Some(from) = answer.late_start().filter(|_| open.iter().all(|gap| gap.from.is_some())) {
+        lines.push(format!("The record starts only at {}.", moment(from, zone)));
+    }
     let is_after = |to: Timestamp| window.since > to || window.until > to && window.until != Timestamp::MAX;
-    if let Some(to) = coverage.recorded_to.filter(|&to| is_after(to)) {
+    if let Some(to) =
+        coverage.recorded_to.filter(|&to| is_after(to) && open.iter().all(|gap| gap.to.is_some()))
+    {
         lines.push(format!("The last entry is from {}.", moment(to, zone)));
     }
     if let unread @ 1.. = answer.segments_unread() {
@@ -77,6 +81,13 @@ pub fn omissions<T>(answer: &Answer<T>, zone: &TimeZone) -> Vec<String> {
 }
 
 fn describe(gap: &Gap, zone: &TimeZone) -> String {
+    if gap.is_open() {
+        return match (gap.from, gap.to) {
+            (Some(from), _) => format!("from {} on (no recorder has written since)", moment(from, zone)),
+            (_, Some(to)) => format!("up to {} (the recording starts only then)", moment(to, zone)),
+            _ => "throughout (no recorder wrote any of these segments)".to_owned(),
+        };
+    }
     let end = |time: Option<Timestamp>| time.map_or("an unknown time".to_owned(), |time| moment(time, zone));
     let count = gap.count.map(|count| format!(", {count} not recorded")).unwrap_or_default();
     format!("from {} to {} ({}{count})", end(gap.from), end(gap.to), gap.cause)

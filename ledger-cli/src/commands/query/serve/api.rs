@@ -106,7 +106,7 @@ async fn destinations(State(server): State<Arc<Server>>, query: RawQuery) -> Rep
 async fn verdict(State(server): State<Arc<Server>>) -> Reply {
     let checker = Arc::clone(&server);
     aside(move || checker.recheck()).await;
-    answer(server, |index| Ok(json_text(verify::as_json(index.report())))).await
+    answer(server, |index| Ok(json_text(verify::as_json(index.report(), &index.audited())))).await
 }
 
 #[derive(clap::Args)]
