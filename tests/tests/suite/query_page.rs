@@ -282,3 +282,22 @@ fn a_report_never_replaces_evidence_or_leaves_half_a_file() {
     );
     book.run("report -o -").success().stdout_has("drop.example");
 }
+
+#[test]
+fn a_report_replaces_nothing_but_a_report() {
+    let (book, dir) = (incident(), tempfile::tempdir().unwrap());
+    let report = |name: &str| book.command("report").arg("-o").arg(dir.path().join(name)).run();
+    let others = [
+        ("machine.key", "secret\n"),
+        ("trace.log", "{}\n"),
+        ("empty", ""),
+        ("mine.html", "<!doctype html>\n"),
+    ];
+    for (name, text) in others {
+        fs::write(dir.path().join(name), text).unwrap();
+        report(name).code(2).one_line_error("is not a report");
+        assert_eq!(fs::read_to_string(dir.path().join(name)).unwrap(), text);
+    }
+    report("again.html").success();
+    report("again.html").success();
+}

@@ -1,12 +1,12 @@
 //! `vpnw report`: the page as one file, for a ticket.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File, FileType};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use jiff::ZonedDateTime;
 
 use super::args::{Filters, Ledger};
@@ -29,7 +29,7 @@ Exits with 1 if the ledger is changed or cut short, and 2 if it cannot be checke
 pub struct Args {
     #[command(flatten)]
     ledger: Ledger,
-    /// The HTML file to write, or - for standard output
+    /// The HTML file to write, or - for standard output; only an earlier report is replaced
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
@@ -43,37 +43,78 @@ pub fn run(args: &Args) -> ExitCode {
 fn write_report(args: &Args) -> anyhow::Result<ExitCode> {
     let now = ZonedDateTime::now();
     let (filter, path, zone) = (args.filters.parse(&now)?, args.ledger.resolve()?, now.time_zone());
-    let target = args.output.canonicalize().unwrap_or_else(|_| args.output.clone());
-    let is_evidence = target
-        .extension()
-        .and_then(OsStr::to_str)
-        .is_some_and(|end| ["ledger", "zst", "jsonl"].contains(&end));
-    ensure!(
-        !is_evidence && !path.canonicalize().is_ok_and(|ledger| target.starts_with(ledger)),
-        "-o {} could overwrite a ledger or its files; give a name like report.html, outside the book",
-        args.output.display()
-    );
+    let is_printed = args.output == Path::new("-");
+    if !is_printed {
+        Target::find(&args.output, &path)?;
+    }
     let index = ask(&path, true, |source| source.index(&filter))?;
     let mut model = page::model::of(&index, &filter, ROWS_MAX, zone);
     model["asked"] = ledger_core::printable(&args.filters.to_string()).into();
     let html = page::html(Some(&model));
     let mut printed = Ok(());
-    if args.output == Path::new("-") {
+    if is_printed {
         printed = io::stdout().write_all(html.as_bytes());
     } else {
-        save(&target, &html)
+        // Reading may have taken minutes, so the target is looked at again.
+        Target::find(&args.output, &path)?
+            .save(&html)
             .map_err(|error| anyhow!("cannot write {}: {}", args.output.display(), error.kind()))?;
     }
     caveats::print(&mut Output::stderr(), &index.verdict(&filter), zone).ok();
     conclude(index.report(), printed)
 }
 
-/// A report is whole or absent, and as private as a ledger.
-fn save(target: &Path, html: &str) -> io::Result<()> {
-    if target.exists() && !target.is_file() {
-        return fs::write(target, html);
+/// Where a report may go without the loss of anything but an earlier report.
+enum Target {
+    New(PathBuf),
+    Report(PathBuf),
+    Stream(PathBuf),
+}
+
+impl Target {
+    fn find(output: &Path, ledger: &Path) -> anyhow::Result<Self> {
+        let path = output.canonicalize().unwrap_or_else(|_| output.to_owned());
+        let ending = path.extension().and_then(OsStr::to_str);
+        let is_evidence = ending.is_some_and(|ending| ["ledger", "zst", "jsonl"].contains(&ending));
+        ensure!(
+            !is_evidence && !ledger.canonicalize().is_ok_and(|ledger| path.starts_with(ledger)),
+            "-o {} could overwrite a ledger or its files; give a name like report.html, outside the book",
+            output.display()
+        );
+        match path.metadata().map(|found| found.file_type()) {
+            Err(_) if !path.is_symlink() => Ok(Self::New(path)),
+            Ok(kind) if is_stream(kind) => Ok(Self::Stream(path)),
+            Ok(kind) if kind.is_file() && File::open(&path).is_ok_and(page::is_page) => {
+                Ok(Self::Report(path))
+            }
+            _ => bail!(
+                "-o {} exists and is not a report; give another name, or remove it first",
+                output.display()
+            ),
+        }
     }
-    let mut file = tempfile::NamedTempFile::new_in(target.with_file_name("."))?;
-    file.write_all(html.as_bytes())?;
-    Ok(file.persist(target).map(drop)?)
+
+    /// A report is whole or absent, and as private as a ledger.
+    fn save(&self, html: &str) -> io::Result<()> {
+        let beside = |path: &Path| {
+            let mut file = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
+            file.write_all(html.as_bytes()).map(|()| file)
+        };
+        match self {
+            Self::New(path) => Ok(beside(path)?.persist_noclobber(path).map(drop)?),
+            Self::Report(path) => Ok(beside(path)?.persist(path).map(drop)?),
+            Self::Stream(path) => fs::write(path, html),
+        }
+    }
+}
+
+#[cfg(unix)]
+fn is_stream(kind: FileType) -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    kind.is_fifo() || kind.is_char_device()
+}
+
+#[cfg(not(unix))]
+fn is_stream(_: FileType) -> bool {
+    false
 }

@@ -2,6 +2,7 @@
 
 pub mod model;
 
+use std::io::Read;
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -35,6 +36,13 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 /// The Content-Security-Policy of the live page.
 pub fn live_policy() -> String {
     format!("{}; connect-src 'self'", *POLICY)
+}
+
+/// Whether `file` starts as every page does, with the line that names its generator.
+pub fn is_page(mut file: impl Read) -> bool {
+    let opening = TEMPLATE.split("@@").next().unwrap_or(TEMPLATE);
+    let mut start = vec![0; opening.len()];
+    file.read_exact(&mut start).is_ok() && start == opening.as_bytes()
 }
 
 /// A page that holds its `model` is a report. Without one it asks the server.
