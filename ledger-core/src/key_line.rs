@@ -1,4 +1,4 @@
-//! The line to keep elsewhere: a machine's public key, and the first sealing key of each of its books.
+//! The line to keep elsewhere: a machine's public keys, newest first, and the first sealing key of each of its books.
 //!
 //! ```text
 //! vpnw-ed25519:B64,vpnw-sealing:B64,vpnw-sealing:B64

@@ -109,10 +109,10 @@ impl Keyring {
         Ok(lines.collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(|line| line.sealing).collect())
     }
 
-    /// Notes the first sealing key of the book at `book`, in the place of any earlier one's there.
+    /// Notes the first sealing key of the book at `book`. That of an earlier book there is kept.
     pub(crate) fn note_sealing_key(&self, book: &str, first: PublicKey) -> Result<(), KeyError> {
         let (dir, line) = (self.sealing_dir(), KeyLine { keys: Vec::new(), sealing: vec![first] });
-        let path = dir.join(format!("{}.pub", const_hex::encode(&Sha256::digest(book)[..8])));
+        let path = dir.join(format!("{}.pub", const_hex::encode(&Sha256::digest(first.to_string())[..8])));
         if read_line(&path).is_ok_and(|noted| noted == line) {
             return Ok(());
         }

@@ -6,6 +6,7 @@
 //!   machine.pub, trusted/,
 //!   sealing/                anyone may read
 //!   books/NAME/             a cgroup's book
+//!   links/NAME              leads to a cgroup's book that lies elsewhere
 //!   runs/RUN.ledger         one run of `vpnw guard`
 //! ~/.local/state/vpnw/ledger/RUN.ledger   links to this user's runs
 //! ~/.config/vpnw/                         this user's own keyring
@@ -61,7 +62,7 @@ pub fn runtime_dir() -> PathBuf {
 
 /// The door of a cgroup's recorder, unless another was asked for. It is named as the default book is.
 pub fn default_socket(cgroup: &str) -> PathBuf {
-    let name = State::new("").book(cgroup).file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let name = book_name(cgroup);
     let named = |name: &str| runtime_dir().join(format!("{name}.sock"));
     let short = || named(&const_hex::encode(&Sha256::digest(&name)[..8]));
     Some(named(&name)).filter(|path| path.as_os_str().len() <= SOCKET_PATH_BYTES_MAX).unwrap_or_else(short)
@@ -130,18 +131,43 @@ impl State {
         self.dir.join("books")
     }
 
+    /// Apart from the books, so that no recorder writes through a link that an earlier one left.
+    fn links(&self) -> PathBuf {
+        self.dir.join("links")
+    }
+
     /// The books that lie in their default place.
-    pub fn all_books(&self) -> impl Iterator<Item = PathBuf> + use<> {
+    pub fn default_books(&self) -> impl Iterator<Item = PathBuf> + use<> {
         children(&self.books())
     }
 
-    /// The default book of a cgroup. Its name is the cgroup's path with `+` for `/`.
+    /// The books that recorders were told to keep elsewhere.
+    pub fn linked_books(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        children(&self.links()).filter_map(|link| link.read_link().ok())
+    }
+
+    /// Makes a cgroup's name stand for `book`, wherever that lies.
+    #[cfg(unix)]
+    pub fn link_book(&self, cgroup: &str, book: &Path) -> io::Result<()> {
+        let (link, book) = (self.links().join(book_name(cgroup)), book.canonicalize()?);
+        if link.is_symlink() {
+            std::fs::remove_file(&link)?;
+        }
+        if self.book(cgroup).canonicalize().is_ok_and(|default| default == book) {
+            return Ok(());
+        }
+        os::make_dir(&self.links(), Access::PUBLIC)?;
+        std::os::unix::fs::symlink(book, link)
+    }
+
+    /// The default book of a cgroup.
     pub fn book(&self, cgroup: &str) -> PathBuf {
-        let below_mount =
-            CGROUP_MOUNTS.iter().find_map(|mount| cgroup.strip_prefix(mount)?.strip_prefix('/'));
-        let parts = below_mount.unwrap_or(cgroup).split('/').filter(|part| !matches!(*part, "" | "."));
-        let escape = |part: &str| part.replace('%', "%25").replace('+', "%2B").replace("..", ".%2E");
-        self.books().join(parts.map(escape).collect::<Vec<_>>().join("+"))
+        self.books().join(book_name(cgroup))
+    }
+
+    /// The book of this name that was last recorded into. If that is gone, an older one does not stand in for it.
+    fn book_named(&self, name: &str) -> PathBuf {
+        self.links().join(name).read_link().unwrap_or_else(|_| self.books().join(name))
     }
 
     /// A ledger file or book as it stands, else a cgroup's book or a run by its id; with no argument, the latest run.
@@ -156,7 +182,7 @@ impl State {
         }
         let name = path.to_string_lossy();
         let run = name.parse().ok().map(|run| self.run(&run));
-        [Some(self.book(&name)), run, self.only_book_ending_in(&name)]
+        [Some(self.book_named(&book_name(&name))), run, self.only_book_ending_in(&name)]
             .into_iter()
             .flatten()
             .find(|candidate| *candidate != self.books() && may_exist(candidate))
@@ -166,17 +192,28 @@ impl State {
     /// A unit's book may be named for its whole path.
     fn only_book_ending_in(&self, unit: &str) -> Option<PathBuf> {
         let ending = format!("+{unit}");
-        let mut books = self.all_books().filter(|book| book.to_string_lossy().ends_with(&ending));
-        books.next().filter(|_| books.next().is_none())
+        let all = [self.books(), self.links()].into_iter().flat_map(|dir| os::list(&dir).unwrap_or_default());
+        let mut names = all.filter(|name| name.ends_with(&ending));
+        let name = names.next()?;
+        names.all(|other| other == name).then(|| self.book_named(&name))
     }
 
     /// The readable ledger or book whose newest run began last. A book that is merely busy does not win.
     fn latest(&self) -> Option<PathBuf> {
         let ledgers =
             [Some(self.runs()), user_links_dir()].into_iter().flatten().flat_map(|dir| ledgers_in(&dir));
-        let books = self.all_books().filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
+        let books = self.default_books().chain(self.linked_books());
+        let books = books.filter_map(|book| Some((began(&ledgers_in(&book).pop()?)?, book)));
         ledgers.filter_map(|path| Some((began(&path)?, path))).chain(books).max().map(|(_, path)| path)
     }
+}
+
+/// The cgroup's path with `+` for `/`.
+fn book_name(cgroup: &str) -> String {
+    let below_mount = CGROUP_MOUNTS.iter().find_map(|mount| cgroup.strip_prefix(mount)?.strip_prefix('/'));
+    let parts = below_mount.unwrap_or(cgroup).split('/').filter(|part| !matches!(*part, "" | "."));
+    let escape = |part: &str| part.replace('%', "%25").replace('+', "%2B").replace("..", ".%2E");
+    parts.map(escape).collect::<Vec<_>>().join("+")
 }
 
 fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {

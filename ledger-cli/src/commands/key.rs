@@ -19,7 +19,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print the line to keep elsewhere: this machine's public key and each book's first sealing key (the default)
+    /// Print the line to keep elsewhere: this machine's public keys and each book's first sealing key (the default)
     Show,
     /// Trust another machine's public key when verifying
     Trust {
@@ -73,12 +73,20 @@ fn show(machine: &Keyring) -> anyhow::Result<Vec<String>> {
         }
         Err(error) => return Err(error.into()),
     };
-    let mut line = KeyLine { keys: vec![key], sealing: machine.sealing_keys()? };
+    let mut line = KeyLine { keys: vec![key], sealing: Vec::new() };
+    // What was signed before a rotation cannot name the keys that came after.
+    let earlier = machine.public_keys()?.into_iter().rev().collect();
+    line.merge(KeyLine { keys: earlier, sealing: machine.sealing_keys()? });
     // A book that is signed with a credential is not known to the keyring.
-    let own = machine.public_keys()?;
-    for mut book in layout::State::from_env().all_books().filter_map(|book| read::claimed_keys(&book).ok()) {
-        book.keys.retain(|key| !own.contains(key));
-        line.merge(book);
+    let (state, claimed) = (layout::State::from_env(), |book: PathBuf| read::claimed_keys(&book).ok());
+    state.default_books().filter_map(claimed).for_each(|book| line.merge(book));
+    // Others may be able to write where a link leads, so such a book brings in no key that is not trusted here.
+    let trusted: Vec<_> = machine.trusted().unwrap_or_default().into_iter().map(|(_, key)| key).collect();
+    for mut book in state.linked_books().filter_map(claimed) {
+        book.keys.retain(|key| trusted.contains(key));
+        if !book.keys.is_empty() {
+            line.merge(book);
+        }
     }
     Ok(vec![line.to_string()])
 }

@@ -40,6 +40,7 @@ pub use crate::book::Removal;
 pub use crate::event::{EventRef, Gap, GapCause};
 use crate::folder::Folder;
 use crate::folder::os::{self, OsFolder};
+use crate::key::Handover;
 use crate::keyring::{KeyError, Keyring};
 use crate::{Hash, KeyLine, PublicKey, Timestamp, layout};
 
@@ -197,7 +198,8 @@ pub(crate) fn read_folder(
     read_book(folder, Pass::new(folder.path(), options, &|_| (), &mut fold))
 }
 
-/// The machine key and first sealing key that a ledger or book says it has now. Nothing vouches for them.
+/// The machine key that a ledger or book says it has now, those that led to it, and its first sealing key.
+/// Nothing vouches for them.
 pub fn claimed_keys(path: &Path) -> Result<KeyLine, ReadError> {
     let head = if path.is_dir() {
         let folder = OsFolder::for_reading(path);
@@ -209,7 +211,8 @@ pub fn claimed_keys(path: &Path) -> Result<KeyLine, ReadError> {
     };
     let head = head.ok_or_else(|| ReadError::NotALedger { path: path.to_owned() })?;
     let sealing = head.opening.sealing.iter().map(|lineage| lineage.first.key).collect();
-    Ok(KeyLine { keys: head.header.key.into_iter().collect(), sealing })
+    let with_ancestors = |key| [vec![key], Handover::ancestors(&head.opening.handovers, key)].concat();
+    Ok(KeyLine { keys: head.header.key.map(with_ancestors).unwrap_or_default(), sealing })
 }
 
 fn head_of_file(path: &Path) -> Result<Option<scan::Head>, ReadError> {

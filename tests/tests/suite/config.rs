@@ -138,3 +138,29 @@ fn a_book_stays_intact_when_it_is_given_a_key() {
     sandbox.daemon(&["--key", "other/keys/machine.key"]).stop().success();
     sandbox.vpnw().arg("verify").arg(sandbox.book()).run().success().stdout_has("intact");
 }
+
+#[test]
+fn a_book_that_lies_elsewhere_is_found_by_its_cgroup_and_as_the_latest() {
+    let sandbox = sandbox!();
+    let record_by_default = || {
+        let mut daemon = sandbox.ledgerd().arg("--cgroup").arg(sandbox.cgroup()).start();
+        daemon.wait_for_stderr("ready");
+        daemon.stop().success();
+    };
+    let is_found = |book: &Path| {
+        let cgroup = sandbox.cgroup();
+        for name in [None, Some(cgroup.as_os_str()), cgroup.file_name()] {
+            let report = sandbox.vpnw().args(["verify", "--json"]).args(name).run().success().json();
+            assert!(Path::new(report["path"].as_str().unwrap()).starts_with(book), "{name:?}: {report}");
+        }
+    };
+    record_by_default();
+    sandbox.daemon(&[]).stop().success();
+    is_found(&sandbox.book());
+    record_by_default();
+    is_found(&sandbox.path("state/books"));
+
+    fs::remove_dir(sandbox.path("state/links")).unwrap();
+    sandbox.write("state/links", "");
+    sandbox.daemon(&[]).stop().success().stderr_has("will need the book's path");
+}

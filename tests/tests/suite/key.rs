@@ -79,7 +79,37 @@ fn a_book_verifies_from_its_first_key_on_either_side_of_a_rotation() {
         }
     }
     auditor.verify("0-3", &["--key", &last]).success();
-    auditor.verify("0-1", &["--key", &last]).code(1);
+    auditor.verify("0-1", &["--key", &last]).success();
+}
+
+#[test]
+fn the_newest_line_verifies_all_that_was_ever_signed_and_no_line_accuses_any_of_it() {
+    let (machine, auditor) = (Machine::new(), Machine::new());
+    let mut lines = Vec::new();
+    for round in 0..3 {
+        machine.ledger(&format!("{round}.ledger"), machine.options());
+        machine.book(1);
+        let proof = machine.vpnw().args(["prove", "book", "--conn", "1"]).run().success().stdout;
+        fs::write(machine.path(&format!("{round}.proof")), proof).unwrap();
+        fs::rename(machine.path("book"), machine.path(&format!("{round}.book"))).unwrap();
+        lines.push(machine.vpnw().args(["key", "rotate"]).run().success().stdout);
+    }
+    for (printed, line) in lines.iter().enumerate() {
+        for round in 0..3 {
+            let path = |kind: &str| machine.path(&format!("{round}.{kind}"));
+            auditor.verify(path("ledger"), &["--key", line]).success();
+            auditor.vpnw().arg("check-proof").arg(path("proof")).args(["--key", line]).run().success();
+            let book = auditor.verify(path("book"), &["--key", line]);
+            if round <= printed {
+                book.success().stdout_has("vpnw-sealing:");
+            } else {
+                book.code(3).stdout_has("intact, but nothing").stdout_has("does not name this book");
+            }
+        }
+    }
+    let of_one = machine.vpnw().args(["key", "2.ledger"]).run().success().stdout;
+    auditor.verify(machine.path("0.ledger"), &["--key", &of_one]).success();
+    auditor.verify(machine.path("0.ledger"), &["--key", &auditor.key()]).code(1);
 }
 
 #[test]
