@@ -24,6 +24,7 @@ pub fn vpnw(home: &Path) -> Command {
 }
 
 /// Keeps a command from the real user's and machine's state, and from any proxy.
+#[allow(unsafe_code)]
 pub(crate) fn isolate(command: &mut Command, folder: &Path) {
     command
         .current_dir(folder)
@@ -33,6 +34,17 @@ pub(crate) fn isolate(command: &mut Command, folder: &Path) {
         .env("HOME", folder.join("home"))
         .env("VPNW_STATE_DIR", folder.join("state"))
         .env("VPNW_RUNTIME_DIR", folder.join("run"));
+    // A shell starts a background job with some of these ignored, and children would inherit that.
+    let as_on_a_terminal = || {
+        for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+        {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, as_on_a_terminal) };
 }
 
 /// The system's programs come first, since a version manager's shim would run other programs before them.
