@@ -24,8 +24,6 @@ pub(super) struct Seals {
     current: Option<DatedKey>,
     /// The last file in which one chain gave way to another, or to none.
     broken_in: Option<PathBuf>,
-    /// The first keys of the chains that gave way.
-    given_up: Vec<PublicKey>,
     sealed: Option<Sealed>,
     /// Whether the next file follows on from the last one read.
     on_track: bool,
@@ -51,7 +49,6 @@ impl Seals {
         let breaks = self.first.is_some() && self.first != first;
         if breaks {
             self.broken_in = Some(file.to_owned());
-            self.given_up.extend(self.first);
         }
         if !self.on_track {
             self.stranded |= breaks || self.unsealed > 0;
@@ -153,15 +150,9 @@ impl Seals {
                     .push("a single ledger has no sealing keys, so it rests on the machine key".into());
                 None
             }
-            // An honest new book and a forged one look alike, so it is neither accused nor vouched for.
-            None if self.first.is_some() && !self.given_up.iter().any(|first| demanded.contains(first)) => {
-                report.notes.extend(broken);
-                let what = "the line does not name this book: it was begun after the line was printed, \
-                            or put in the place of one that the line names";
-                Some(what.to_owned())
-            }
             None => {
-                let other = "it was rewritten without seals: the line names some, and none of its sealing keys seals it";
+                let other =
+                    "it was rewritten, or begun after the line was kept: none of its sealing keys seals it";
                 report.add(&report.path.clone(), Fault::changed(None, broken.unwrap_or(other.to_owned())));
                 return false;
             }

@@ -103,7 +103,7 @@ fn the_newest_line_verifies_all_that_was_ever_signed_and_no_line_accuses_any_of_
             if round <= printed {
                 book.success().stdout_has("vpnw-sealing:");
             } else {
-                book.code(3).stdout_has("intact, but nothing").stdout_has("does not name this book");
+                book.code(1).stdout_has("begun after the line was kept");
             }
         }
     }

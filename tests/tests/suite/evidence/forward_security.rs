@@ -93,7 +93,7 @@ fn a_thief_cannot_get_round_the_seals_by_dropping_or_replacing_them() {
 
     fs::remove_dir_all(machine.path("book")).unwrap();
     six_minutes(&machine, BookOptions::default());
-    auditor.verify(machine.path("book"), &["--key", &line]).code(3).stdout_has("put in the place of");
+    auditor.verify(machine.path("book"), &["--key", &line]).code(1).stdout_has("CHANGED");
 }
 
 #[test]
