@@ -70,7 +70,9 @@ pub fn copy(state: &State, flow: &Flow, piece: &Piece) {
     let reserved = match piece.len {
         0 => return,
         1..=512 => reserve_with::<512>(piece),
-        513..=4096 => reserve_with::<4096>(piece),
+        513..=1024 => reserve_with::<1024>(piece),
+        1025..=2048 => reserve_with::<2048>(piece),
+        2049..=4096 => reserve_with::<4096>(piece),
         4097..=16384 => reserve_with::<16384>(piece),
         _ => reserve_with::<65536>(piece),
     };

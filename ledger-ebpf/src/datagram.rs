@@ -129,7 +129,10 @@ pub fn received(state: &State, socket: &mut Socket, datagram: &mut Datagram) {
         None => {
             let spare =
                 state.open_flows.get() < FLOWS_MAX as u64 / 2 && ring::used() < ledger_common::RING_BYTES / 2;
-            datagram.traits |= Flow::INBOUND;
+            // A peer that the program went to may be the first to speak after a silence.
+            if datagram.key.peer != socket.asked || socket.last_traits as u8 & Flow::INBOUND != 0 {
+                datagram.traits |= Flow::INBOUND;
+            }
             if !(spare && datagram.draft(bytes).begin(state, socket)) {
                 process::miss(state);
             }

@@ -45,8 +45,8 @@ pub struct Socket {
     /// Where its DNS was meant to go, and the recorder's port that it goes to; 0 if none was steered.
     pub resolver: Peer,
     pub forwarder_port: u32,
-    pub reserved: u32,
     /// The flow that last carried data out, and who began it.
+    pub last_traits: u32,
     pub last_peer: Peer,
     pub last_flow: u64,
     /// Takes the cookie's place in the key of a TCP flow that the census began, as it can make no cookie.
@@ -168,6 +168,7 @@ impl Socket {
 
     #[inline(always)]
     pub fn sent_on(&mut self, flow: &Flow) {
+        self.last_traits = flow.traits.into();
         self.last_peer = flow.peer;
         self.last_flow = flow.id;
         self.last_pid = flow.pid;
@@ -178,6 +179,12 @@ impl Socket {
 #[inline(always)]
 pub fn noted(sock: Object) -> Option<&'static mut Socket> {
     row(OWNERS.get_ptr_mut(sock.0))
+}
+
+/// Stands for a port in [`OWNERS`], where the census notes listeners. No socket lies at so low an address.
+#[inline(always)]
+pub fn port_of(sock: Object, netns: u32) -> Object {
+    Object(u64::from(netns) << 16 | u64::from(sock.get::<u16>(Field::SockLocalPort)))
 }
 
 #[inline(always)]

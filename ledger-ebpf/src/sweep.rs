@@ -4,7 +4,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_for_each_map_elem;
-use ledger_common::{Ending, Flow, FlowKey, Proto, RING_BYTES, State, Sweep};
+use ledger_common::{Ending, Flow, FlowKey, Origin, Proto, RING_BYTES, State, Sweep};
 
 use crate::{
     flow,
@@ -14,6 +14,9 @@ use crate::{
 
 /// The walk cannot be preempted, so it stops after this many records.
 const RECORDS_MAX: u64 = 8192;
+
+/// Longer than the kernel keeps a connection that no process holds and that makes no progress.
+const DRAINING_NS: u64 = 20 * 60 * 1_000_000_000;
 
 struct Walk<'a> {
     state: &'a State,
@@ -34,9 +37,11 @@ pub fn run(state: &State, order: Sweep) -> bool {
 
 extern "C" fn visit(_table: *mut c_void, key: &FlowKey, flow: &mut Flow, walk: &mut Walk) -> u64 {
     let connection = key.peer.proto == Proto(0) && flow.released == 0;
+    // A released connection may still be draining, and will say when it is done.
+    let grace_ns = if flow.released == 1 && flow.origin == Origin::GUARDED { DRAINING_NS } else { 0 };
     let ending = if walk.order.end_all != 0 {
         Ending::RECORDER_STOPPED
-    } else if !connection && flow.active_ns < walk.order.idle_before_ns {
+    } else if !connection && flow.active_ns + grace_ns < walk.order.idle_before_ns {
         if flow.released == 1 { Ending::CLOSED } else { Ending::IDLE }
     } else {
         flow.ending

@@ -129,7 +129,7 @@ impl<'a> Connection<'a> {
         if matches!(self.sock.get(Field::SockState), CLOSE | SYN_SENT) {
             self.closed();
         } else if let Some(flow) = flow::find(&self.key) {
-            // A connection from before the probes does not report its close. The sweep ends it.
+            // If its close is never reported, as with one from before the probes, the sweep ends it.
             self.count_received(flow);
             flow.active_ns = now();
             flow.released = 1;
@@ -252,6 +252,8 @@ impl<'a> Connection<'a> {
         let phase = if opening { Phase::SYN_SENT } else { Phase::OPEN };
         if !opening && self.socket.accepted == 0 && self.socket.overflowed == 0 {
             self.socket.origin = Origin::PRE_EXISTING;
+            self.socket.accepted =
+                socket::noted(socket::port_of(self.sock, self.socket.netns)).is_some().into();
         }
         let mut draft = Draft::new(&self.key, socket::remote_end(self.sock, Proto::TCP), phase);
         draft.local = socket::local_end(self.sock, Proto::TCP);

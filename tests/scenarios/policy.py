@@ -1,6 +1,7 @@
 """Refusing in the kernel. Every address here is on the test's own loopback or in its own namespaces."""
 
 import contextlib
+import fcntl
 import json
 import os
 import signal
@@ -15,6 +16,7 @@ from pathlib import Path
 import syscalls
 from resolver import ADDRESS, Resolver, framed, question, replace_in_etc, wire
 from stage import (
+    CGROUP,
     Action,
     Recorder,
     Server,
@@ -89,6 +91,19 @@ def in_two_halves(child: Action, between: Action) -> None:
 
 def pause() -> None:
     signal.raise_signal(signal.SIGSTOP)
+
+
+def until_served() -> None:
+    """In a new network namespace: the recorder must open its port unasked, and then answer on it."""
+    shell("until grep -q 0100007F: /proc/net/tcp; do sleep 0.02; done")
+    while not answered(ADDRESS, "anyone.there.test"):
+        time.sleep(0.02)
+
+
+def answered(resolver: tuple[str, int], host: str) -> bool:
+    with contextlib.suppress(PermissionError), udp() as sock:
+        return bool(sock.sendto(question(host), resolver) and sock.recv(512))
+    return False
 
 
 class Wire:
@@ -277,7 +292,6 @@ def hosts_file() -> None:
 
 
 def own_network_namespace() -> None:
-    """The recorder has never seen the namespace when the first question is asked."""
     add_addresses()
     resolver, port = Resolver(ZONE), accepting("0.0.0.0")
     recorder = Recorder("--allow", "good.test,inner.test")
@@ -291,6 +305,7 @@ def own_network_namespace() -> None:
 
     def with_no_resolver_there() -> None:
         inside(1)
+        until_served()
         reach("good.test", port)
         unresolved("bad.test")
         refused(lambda: reach(BAD, port))
@@ -302,7 +317,7 @@ def own_network_namespace() -> None:
     def with_a_stub_there() -> None:
         inside(2)
         Resolver({"inner.test": BAD})
-        guarded(lambda: reach("inner.test", port))
+        guarded(in_turn(until_served, lambda: reach("inner.test", port)))
 
     finish(spawn(with_a_stub_there))
     guarded(lambda: refused(lambda: reach(BAD, port)))
@@ -407,6 +422,96 @@ def reload() -> None:
     rulings = [{"text": "bad.test"}, {"type": "policy.deny", "rule": "default"}]
     flow(2, ip=BAD, bytes_up=6, rulings=rulings)
     event("run.start", 7)
+
+
+def a_failed_start_changes_no_rule() -> None:
+    add_addresses()
+    recorder = Recorder("--allow", GOOD)
+    recorder.process.kill()
+    recorder.process.wait()
+    for lax in ["--allow", BAD], []:
+        command = [os.environ["SCENARIO_LEDGERD"], "--cgroup", str(CGROUP), "--book", "/dev/null/book", *lax]
+        assert subprocess.run(command, check=False).returncode == 1
+        guarded(lambda: refused(lambda: udp().sendto(b"x", (BAD, 9))))
+    Recorder("--allow", GOOD).stop()
+    event("policy.deny", 2, ip=BAD)
+
+
+def one_silent_resolver() -> None:
+    """musl asks all of its resolvers at once, from one socket."""
+    Resolver(ZONE)
+    silent = udp()
+    silent.bind(("127.0.0.54", 53))
+    replace_in_etc("resolv.conf", f"nameserver {ADDRESS[0]}\nnameserver 127.0.0.54\n")
+    recorder = Recorder("--allow", "good.test")
+
+    def ask() -> None:
+        sock = udp()
+        sock.sendto(question("good.test"), silent.getsockname())
+        assert sock.recv(512).endswith(socket.inet_aton(GOOD))
+
+    guarded(ask)
+    recorder.stop()
+    event("dns.result", ips=[GOOD])
+
+
+def short_lived_namespaces() -> None:
+    """More than the recorder serves at once, each with a loopback that comes up after its first program."""
+    Resolver(ZONE)
+    recorder = Recorder("--allow", "good.test")
+
+    def visit() -> None:
+        syscalls.unshare(syscalls.CLONE_NEWNET)
+        shell("ip link set lo up; until ip -6 route show table local | grep -q ::1; do sleep 0.01; done")
+        until_served()
+        sock = udp("::1")
+        sock.settimeout(10)
+        sock.sendto(question("good.test"), (BAD6, 53))
+        sock.recv(512)
+
+    for _ in range(70):
+        guarded(visit)
+    recorder.stop()
+    event("dns.result", 70, ips=[GOOD])
+
+
+def a_question_waits_for_the_recorder() -> None:
+    """No program starts in the namespace, so the question is the first that the recorder hears of it."""
+    Resolver(ZONE)
+    # The question holds its processor while it waits, and on a busy machine even another may not be free.
+    processors = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, processors[:1])
+    recorder = Recorder("--allow", "good.test")
+    os.sched_setaffinity(0, processors[-1:])
+
+    def ask_at_once() -> None:
+        udp().close()
+        syscalls.unshare(syscalls.CLONE_NEWNET)
+        fcntl.ioctl(udp(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS, IFF_UP
+        answered(ADDRESS, "good.test")
+
+    for _ in range(10):
+        guarded(ask_at_once)
+    recorder.stop()
+    event("dns.result", None, ips=[GOOD])
+
+
+def the_peer_speaks_first() -> None:
+    """As after a silence long enough to end the flow: the rule for the peer's port must still apply."""
+    add_addresses()
+    peer = Sink.udp(GOOD)
+    recorder = Recorder("--allow", f"{GOOD}:{peer.port}")
+
+    def reply() -> None:
+        sock = udp()
+        sock.bind((GOOD, 7000))
+        sock.connect(peer.address)
+        pause()
+        sock.send(sock.recv(100))
+
+    in_two_halves(reply, lambda: peer.sock.sendto(b"push", (GOOD, 7000)))
+    recorder.stop()
+    flow(port=peer.port, inbound=None, bytes_up=peer.received(), rulings=[{"type": "policy.allow"}])
 
 
 def dry_run() -> None:

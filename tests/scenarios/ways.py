@@ -413,6 +413,8 @@ def before_the_recorder() -> None:
     (prepared, is_prepared), (may_go, go) = os.pipe(), os.pipe()
 
     def straddle() -> None:
+        listener = socket.create_server((LOOPBACK, 8080))
+        _client, _served = socket.create_connection((LOOPBACK, 8080)), listener.accept()
         stream, _idle, datagrams, opening = busy.connect(), quiet.connect(), udp(), socket.socket()
         stream.sendall(bytes(1000))
         datagrams.connect(sink.address)
@@ -438,7 +440,9 @@ def before_the_recorder() -> None:
     flow(1, **early, port=quiet.port, bytes_up=0)
     flow(1, **early, port=sink.port, bytes_up=sink.received())
     flow(1, **early, port=slow.getsockname()[1], bytes_up=len(read_all(slow.accept()[0])), opened=True)
-    flow(4)
+    flow(1, **early, local_port=8080, inbound=True)
+    flow(1, **early, port=8080, inbound=None)
+    flow(6)
     event("process.start", pid=child, via="running", args=2)
 
 

@@ -4,12 +4,17 @@
 use std::fs::File;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ledger_common::{Asker, Peer};
+use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
+use nix::sys::socket::{
+    AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, listen, setsockopt, socket, sockopt,
+};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, oneshot};
@@ -100,16 +105,27 @@ impl Forwarder {
 fn bind(mut port: u16) -> io::Result<(u16, Vec<(net::UdpSocket, net::TcpListener)>)> {
     let mut sockets = Vec::new();
     for ip in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-        let listener = match net::TcpListener::bind((ip, port)) {
-            Err(error) if ip.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => break,
-            bound => bound?,
+        let listener = match bound(SockType::Stream, (ip, port).into()) {
+            Err(error) if ip.is_ipv6() && error != Errno::EADDRINUSE => break,
+            listener => listener?,
         };
+        listen(&listener, Backlog::MAXCONN)?;
+        let listener = net::TcpListener::from(listener);
         port = listener.local_addr()?.port();
-        let datagrams = net::UdpSocket::bind((ip, port))?;
-        datagrams.set_nonblocking(true).and(listener.set_nonblocking(true))?;
-        sockets.push((datagrams, listener));
+        sockets.push((bound(SockType::Datagram, (ip, port).into())?.into(), listener));
     }
     Ok((port, sockets))
+}
+
+/// A new namespace's loopback may get its addresses only later.
+fn bound(kind: SockType, address: SocketAddr) -> nix::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    let socket = socket(family, kind, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None)?;
+    setsockopt(&socket, sockopt::IpFreebind, &true)?;
+    // For TCP this only lets a restart have the old port. For UDP it would let others share it.
+    setsockopt(&socket, sockopt::ReuseAddr, &(kind == SockType::Stream))?;
+    nix::sys::socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
+    Ok(socket)
 }
 
 impl Post {
@@ -172,18 +188,19 @@ impl Post {
             _ if judge.policy.dry_run => &host,
             _ => return question.no_such_name(),
         };
+        let (at_home, own) = (self.home.is_none(), &judge.system.resolvers);
+        let believable = judge.believable(meant, at_home);
+        let apart = believable.filter(|resolver| !at_home || !own.contains(resolver));
         // Whoever controls another namespace controls what its resolver says, so that holds only there.
-        let (mut netns, mut answer) = (if self.home.is_some() { self.netns } else { 0 }, None);
-        let believable = judge.believable(meant, self.home.is_none());
-        if let Some(resolver) = believable {
+        let (mut netns, mut answer) = (if at_home { 0 } else { self.netns }, None);
+        if let Some(resolver) = apart {
             answer = ask(resolver).await;
         }
-        for &resolver in judge.system.resolvers.iter().filter(|_| believable.is_none() || self.home.is_some())
-        {
-            if answer.is_none() {
-                netns = 0;
-                answer = self.home.clone().unwrap_or_else(Handle::current).spawn(ask(resolver)).await.ok()?;
-            }
+        if answer.is_none() && (apart.is_none() || !at_home) {
+            let mut resolvers = own.clone();
+            resolvers.sort_by_key(|&resolver| Some(resolver) != believable);
+            let any = upstream::ask_any(resolvers, question.clone(), over_tcp);
+            (netns, answer) = (0, self.home.clone().unwrap_or_else(Handle::current).spawn(any).await.ok()?);
         }
         let Some((reply, addresses)) = answer else { return question.failure() };
         let mut facts = addresses.into_iter().map(|address| Fact { netns, address, name: name.to_owned() });

@@ -24,8 +24,7 @@ use self::rules::Rules;
 use crate::probes::{Probes, Record};
 
 const NAMESPACES_MAX: usize = 64;
-/// A forwarder keeps its namespace alive, so it goes once no guarded process has been there for this long.
-const DESERTED: Duration = Duration::from_secs(60);
+const SURVEY_EVERY: Duration = Duration::from_secs(60);
 
 /// What no policy stops, for `run.start`.
 pub const OPEN: [&str; 2] = [
@@ -39,10 +38,11 @@ pub const OPEN_UNLESS_CONFINED: &str =
 pub struct Enforcer {
     shared: Arc<Shared>,
     home: u32,
-    /// Each with when a guarded process was last known to be there.
-    forwarders: HashMap<u32, (Forwarder, Instant)>,
-    /// The namespaces that were tried unasked in this second.
-    tried: HashSet<u32>,
+    /// Each with the thread that it was opened for, which may be there without the rest of its process.
+    forwarders: HashMap<u32, (Forwarder, u32)>,
+    surveyed: Instant,
+    /// The namespaces that could not be entered in this second.
+    barred: HashSet<u32>,
     /// The generation under which an earlier recorder enforced the same policy.
     pub inherited: Option<u16>,
 }
@@ -58,18 +58,25 @@ impl Enforcer {
             shared: Shared::new(rules, steering),
             home,
             forwarders: HashMap::new(),
-            tried: HashSet::new(),
+            surveyed: Instant::now(),
+            barred: HashSet::new(),
             inherited,
         })
     }
 
+    /// Does the part of [`Self::install`] that a confined recorder may be unable to, and changes no rule.
+    pub fn prepare(&mut self, policy: Option<&Policy>) -> Result<()> {
+        const REMEDY: &str = "under systemd, add the drop-in /usr/share/vpnw/recorder-policy.conf";
+        if policy.is_some() && self.forwarders.is_empty() {
+            let listening = self.listen(self.home, std::process::id(), None);
+            listening.with_context(|| format!("cannot open the recorder's DNS port; {REMEDY}"))?;
+        }
+        Ok(())
+    }
+
     /// On an error the policy in force stays.
     pub fn install(&mut self, policy: Option<Arc<Policy>>) -> Result<()> {
-        if policy.is_some() && !self.forwarders.contains_key(&self.home) {
-            self.listen(self.home, None).context(
-                "cannot open the recorder's DNS port; under systemd, add the drop-in /usr/share/vpnw/recorder-policy.conf",
-            )?;
-        }
+        self.prepare(policy.as_deref())?;
         self.unlist_closed_ports();
         lock(&self.shared.rules).install(policy).context("cannot give the kernel the policy")
     }
@@ -88,10 +95,8 @@ impl Enforcer {
                     let _ = lock(&self.shared.steering).forwarders.insert(netns, 0, 0);
                 }
             }
-            // Being there first spares a program that wait. The namespace may not be set up yet, so it can fail.
-            Record::Image(image, _)
-                if image.head.kind == Kind::EXECUTED && self.tried.insert(image.netns) =>
-            {
+            // Being there first spares a program that wait. The program may be gone already, so it can fail.
+            Record::Image(image, _) if image.head.kind != Kind::LEFT => {
                 let _ = self.serve(image.netns, image.process.pid);
             }
             _ => {}
@@ -102,47 +107,65 @@ impl Enforcer {
         if self.forwarders.is_empty() || self.forwarders.contains_key(&netns) {
             return Ok(());
         }
-        self.abroad(netns, thread).and_then(|abroad| self.listen(netns, Some(abroad)))
+        ensure!(!self.barred.contains(&netns), "it could not be served a moment ago");
+        let abroad = self.abroad(netns, thread)?;
+        self.barred.insert(netns);
+        if self.forwarders.len() > NAMESPACES_MAX {
+            self.leave_deserted()?;
+        }
+        ensure!(
+            self.forwarders.len() <= NAMESPACES_MAX,
+            "the recorder serves {NAMESPACES_MAX} others already"
+        );
+        self.listen(netns, thread, Some(abroad))?;
+        self.barred.remove(&netns);
+        Ok(())
     }
 
     /// Call about once a second. Returns whether the policy had been switched off behind the recorder's back.
     /// `follows_system` takes up changes to the resolver's files.
-    pub fn watch(&mut self, follows_system: bool, is_inhabited: impl Fn(u32) -> bool) -> Result<bool> {
+    pub fn watch(&mut self, follows_system: bool) -> Result<bool> {
         let (judge, overridden) = (self.judge(), lock(&self.shared.rules).are_overridden());
         if overridden || judge.as_ref().is_some_and(|judge| follows_system && judge.system.is_stale()) {
             self.install(judge.map(|judge| judge.policy.clone()))?;
         }
-        self.tried.clear();
-        let now = Instant::now();
-        let deserted = self.forwarders.extract_if(|&netns, (_, seen)| {
-            if netns == self.home || is_inhabited(netns) {
-                *seen = now;
-            }
-            now - *seen > DESERTED
-        });
-        for (netns, _) in deserted {
-            lock(&self.shared.rules).forget_namespace(netns)?;
+        self.barred.clear();
+        if self.forwarders.len() > 1 && self.surveyed.elapsed() > SURVEY_EVERY {
+            self.leave_deserted()?;
         }
         self.unlist_closed_ports();
         Ok(overridden)
     }
 
+    /// A forwarder keeps its namespace alive, so it must go when all else there has.
+    fn leave_deserted(&mut self) -> Result<()> {
+        self.surveyed = Instant::now();
+        let processes =
+            fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let threads = self.forwarders.values().map(|(_, thread)| *thread);
+        let namespace = |id: u32| Some(fs::metadata(format!("/proc/{id}/ns/net")).ok()?.ino() as u32);
+        let inhabited: HashSet<_> =
+            processes.chain(threads).filter_map(namespace).chain([self.home]).collect();
+        for (netns, _) in self.forwarders.extract_if(|netns, _| !inhabited.contains(netns)) {
+            // Before the namespace ends and its number is used again.
+            let _ = lock(&self.shared.steering).forwarders.remove(&netns);
+            lock(&self.shared.rules).forget_namespace(netns)?;
+        }
+        Ok(())
+    }
+
     fn abroad(&self, netns: u32, thread: u32) -> Result<Abroad> {
-        ensure!(
-            self.forwarders.len() <= NAMESPACES_MAX,
-            "the recorder serves {NAMESPACES_MAX} others already"
-        );
         let namespace = File::open(format!("/proc/{thread}/ns/net")).context("cannot open it")?;
         ensure!(namespace.metadata()?.ino() == u64::from(netns), "the thread that asked is not in it");
         let (home, _) = self.forwarders.get(&self.home).context("there is no policy")?;
         Ok(Abroad { namespace, home: home.runtime.clone() })
     }
 
-    fn listen(&mut self, netns: u32, abroad: Option<Abroad>) -> Result<()> {
+    fn listen(&mut self, netns: u32, thread: u32, abroad: Option<Abroad>) -> Result<()> {
         let old_port = lock(&self.shared.steering).forwarders.get(&netns, 0).unwrap_or(0);
         let forwarder = Forwarder::start(self.shared.clone(), netns, abroad, old_port as u16)?;
         lock(&self.shared.steering).forwarders.insert(netns, u32::from(forwarder.port), 0)?;
-        self.forwarders.insert(netns, (forwarder, Instant::now()));
+        self.forwarders.insert(netns, (forwarder, thread));
         Ok(())
     }
 

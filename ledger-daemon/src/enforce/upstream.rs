@@ -7,12 +7,38 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
+use tokio::task::JoinSet;
 
 use super::question::Question;
 
 /// Shorter than the five seconds after which the C library gives up on us.
 const PATIENCE: Duration = Duration::from_secs(4);
+const HEAD_START: Duration = Duration::from_millis(400);
 pub const DATAGRAM_BYTES_MAX: usize = 4096;
+
+/// The first answer of several resolvers, each asked a little after the one before. A program that asks them
+/// all from one socket, as musl does, is known to have meant only the last.
+pub async fn ask_any(
+    resolvers: Vec<SocketAddr>,
+    question: Arc<Question>,
+    over_tcp: bool,
+) -> Option<(Vec<u8>, Vec<IpAddr>)> {
+    let mut asking = JoinSet::new();
+    for (turn, resolver) in (0..).zip(resolvers) {
+        let answer = ask(resolver, question.clone(), over_tcp);
+        asking.spawn(async move {
+            if turn > 0 {
+                tokio::time::sleep(HEAD_START * turn).await;
+            }
+            answer.await
+        });
+    }
+    loop {
+        if let Ok(Some(answer)) = asking.join_next().await? {
+            return Some(answer);
+        }
+    }
+}
 
 /// The answer for the program, and the addresses in it.
 pub async fn ask(

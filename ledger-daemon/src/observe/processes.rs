@@ -127,10 +127,6 @@ impl Processes {
         self.living.get(&pid).map(Known::exe)
     }
 
-    pub fn any_in(&self, netns: u32) -> bool {
-        self.living.values().any(|known| known.place.netns == netns)
-    }
-
     pub fn about(&self, process: &Process) -> About<'_> {
         About { proc: ProcId(*process), exe: self.find(process).map(Known::exe), more: None }
     }

@@ -94,7 +94,7 @@ impl Recorder {
         let mut enforcer = Enforcer::new(&probes, tuning.policy.as_deref())?;
         if attach {
             probes.attach()?;
-            enforcer.install(tuning.policy.clone())?;
+            enforcer.prepare(tuning.policy.as_deref())?;
         }
         let ring = probes.ring()?;
         let (hasher, digests) = digests::start()?;
@@ -108,6 +108,8 @@ impl Recorder {
         }
         let inherited = Some(ring.end());
         if attach {
+            // Only now, so that no policy is ever in force that no `run.start` states.
+            enforcer.install(tuning.policy.clone())?;
             probes.activate(store.next_conn())?;
         }
         members.recall(&output, previous.as_ref())?;

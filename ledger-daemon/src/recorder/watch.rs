@@ -32,7 +32,7 @@ impl Recorder {
     fn watch_policy(&mut self) {
         // A command that runs as root could edit the resolver's files, so `guard` keeps to what they said at first.
         let follows_system = self.probes.target().is_followed();
-        match self.enforcer.watch(follows_system, |netns| self.observer.processes.any_in(netns)) {
+        match self.enforcer.watch(follows_system) {
             Ok(false) => {}
             Ok(true) => {
                 let detail = "the policy in force was changed, and is restored";

@@ -9,7 +9,7 @@ use crate::{
     kernel::Object,
     process, scope,
     socket::{self, IPPROTO_TCP, SOCK_STREAM, Socket, is_inet},
-    tcp::Connection,
+    tcp::{self, Connection},
 };
 
 /// Sets an inode number apart from every cookie.
@@ -67,8 +67,10 @@ fn take_census(open: &OpenFile) -> Option<()> {
     }
     let tcp = sock.get::<u16>(Field::SockProtocol) == IPPROTO_TCP
         && sock.get::<u16>(Field::SockType) == SOCK_STREAM;
-    if tcp && scope::active().is_some() {
-        let socket = socket::noted(sock)?;
+    let socket = socket::noted(sock).filter(|_| tcp)?;
+    if sock.get::<u8>(Field::SockState) == tcp::LISTEN {
+        socket.set_aside(state, socket::port_of(sock, socket.netns));
+    } else if scope::active().is_some() {
         let cookie = socket.stand_in;
         Connection::new(state, socket, sock, cookie).found();
     }

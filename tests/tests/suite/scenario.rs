@@ -65,6 +65,8 @@ mod policy {
         scenarios! { "policy":
             allowed_names_are_never_refused needs "dnsmasq" (alone), order_of_decision (alone), hosts_file (alone),
             claimed_name (alone), dry_run (alone), inbound (alone), posing_as_the_resolver (alone),
+            a_failed_start_changes_no_rule (alone), one_silent_resolver (alone), short_lived_namespaces (alone),
+            the_peer_speaks_first (alone), a_question_waits_for_the_recorder (alone),
         }
     }
 }
