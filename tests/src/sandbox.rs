@@ -122,6 +122,13 @@ impl Sandbox {
         self.command(program("vpnw"))
     }
 
+    /// A copy of `vpnw` that other users can reach.
+    pub fn vpnw_for_anyone(&self) -> PathBuf {
+        // Made by another process: a child that this one forked meanwhile would keep the file busy.
+        self.command("cp").arg(program("vpnw")).arg("vpnw").run().success();
+        self.path("vpnw")
+    }
+
     /// `vpnw-ledgerd` with no arguments yet.
     pub fn ledgerd(&self) -> Command {
         self.command(program("vpnw-ledgerd"))

@@ -174,8 +174,7 @@ fn a_reader_without_root_proves_a_real_connection_in_a_live_book() {
         sandbox.wait_for_event("connection.close", |event| event["fields"]["port"] == 9)["conn"].to_string();
 
     // A copy, since the build folder may be closed to others.
-    let vpnw = sandbox.path("vpnw");
-    fs::copy(ledger_tests::program("vpnw"), &vpnw).unwrap();
+    let vpnw = sandbox.vpnw_for_anyone();
     fs::set_permissions(sandbox.dir(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let mut reader = std::process::Command::new(vpnw);
     reader.uid(NOBODY).gid(NOBODY).arg("prove").arg(sandbox.book()).args(["--conn", &conn]);

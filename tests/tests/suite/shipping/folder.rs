@@ -161,8 +161,7 @@ fn a_member_of_the_books_group_ships_what_the_recorder_writes() {
     let sandbox = sandbox!();
     let config = sandbox.write("ledgerd.toml", "group = \"nogroup\"\n");
     let daemon = sandbox.daemon(&["--config", config.to_str().unwrap()]);
-    let (program, sink) = (sandbox.path("vpnw"), sandbox.path("sink"));
-    fs::copy(ledger_tests::program("vpnw"), &program).unwrap();
+    let (program, sink) = (sandbox.vpnw_for_anyone(), sandbox.path("sink"));
     fs::create_dir(&sink).unwrap();
     fs::set_permissions(&sink, fs::Permissions::from_mode(0o777)).unwrap();
     let url = format!("file://{}", sink.display());

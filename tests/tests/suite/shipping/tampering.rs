@@ -50,7 +50,7 @@ fn each_tampering_is_a_change(shipper: &Shipper) {
     fs::remove_dir_all(shipper.book()).unwrap();
     shipper.record(50);
     only_the_sink_shows(shipper, "replaced");
-    shipper.machine.verify("book", &["--key", &kept_line]).code(3).stdout_has("put in the place of");
+    shipper.machine.verify("book", &["--key", &kept_line]).code(1).stdout_has("CHANGED");
 
     // No refused shipping has left anything that speaks against the true book.
     shipper.restore("true");
