@@ -6,8 +6,8 @@ use std::ops::Not;
 use std::sync::Arc;
 
 use ledger_common::{Class, Flow, Ruling};
-use ledger_core::policy::{Action, Ground, Policy};
-use serde::Serialize;
+use ledger_core::policy::{Action, Ground, Policy, Rule};
+use serde::{Serialize, Serializer};
 
 use super::destination::Destination;
 use super::{Sink, Subject};
@@ -21,9 +21,10 @@ const DNS_RULE: &str = "dns";
 struct Decision<'a, T> {
     #[serde(flatten)]
     about: Option<T>,
-    rule: &'a str,
+    #[serde(serialize_with = "ground_or_dns")]
+    rule: Option<Ground>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    text: Option<&'a str>,
+    text: Option<&'a Rule>,
     reason: &'a str,
     #[serde(skip_serializing_if = "Not::not")]
     dry_run: bool,
@@ -72,14 +73,12 @@ impl Rulings {
             _ => (None, "DNS must go through the recorder, and this could not"),
         };
         let policy = self.by_generation.iter().find(|(generation, _)| *generation == ruling.generation);
-        let text =
-            policy.zip(ground).and_then(|((_, policy), ground)| policy.rule(ground)).map(ToString::to_string);
-        let (rule, denies) =
-            (ground.map_or(DNS_RULE.into(), |ground| ground.to_string()), ruling.class.denies());
+        let text = policy.zip(ground).and_then(|((_, policy), ground)| policy.rule(ground));
+        let denies = ruling.class.denies();
         let decision = Decision {
             about: denies.then(|| Destination::new(&flow.peer, None)),
-            rule: &rule,
-            text: text.as_deref(),
+            rule: ground,
+            text,
             reason,
             dry_run: denies && ruling.refuses == 0,
         };
@@ -96,11 +95,11 @@ impl Rulings {
     ) {
         let Some(judge) = &self.judge else { return };
         let Lookup::Denied(ground) = judge.lookup(&host.to_ascii_lowercase()) else { return };
-        let text = judge.policy.rule(ground).map(ToString::to_string);
+        let text = judge.policy.rule(ground);
         let decision = Decision {
             about: Some(Name { proto: DNS_RULE, host, exe }),
-            rule: &ground.to_string(),
-            text: text.as_deref(),
+            rule: Some(ground),
+            text,
             reason: if text.is_some() { "the name is denied" } else { "no allow rule matches the name" },
             dry_run: judge.policy.dry_run,
         };
@@ -111,6 +110,13 @@ impl Rulings {
     pub fn against_claim(&self, host: &str, port: Option<u16>) -> Option<String> {
         let policy = &self.judge.as_ref().filter(|_| host.parse::<IpAddr>().is_err())?.policy;
         Some(policy.judge_name(host, port)).filter(|ground| !ground.allows()).map(|ground| ground.to_string())
+    }
+}
+
+fn ground_or_dns<S: Serializer>(ground: &Option<Ground>, serializer: S) -> Result<S::Ok, S::Error> {
+    match ground {
+        Some(ground) => serializer.collect_str(ground),
+        None => serializer.serialize_str(DNS_RULE),
     }
 }
 
