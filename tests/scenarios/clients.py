@@ -75,8 +75,9 @@ def visit(tls: bool, exe: str, *arguments: str) -> None:
     """`URL` in an argument stands for the site."""
     Resolver({HOST: IP})
     site = Site(tls)
-    run(exe, *(argument.replace("URL", site.url) for argument in arguments))
+    pid = run(exe, *(argument.replace("URL", site.url) for argument in arguments))
     site.was_visited_by(shutil.which(exe) or exe)
+    total(sum(site.received), ip=IP, port=site.port, pid=pid)
 
 
 def curl() -> None:
