@@ -79,8 +79,14 @@ class Recorder:
 
 
 def wait_for_ledger(text: str, seconds: float = PATIENCE_S) -> None:
+    def holds_it(segment: Path) -> bool:
+        # A closed segment may be archived at any moment.
+        with contextlib.suppress(FileNotFoundError):
+            return text.encode() in segment.read_bytes()
+        return False
+
     deadline = time.monotonic() + seconds
-    while not any(text.encode() in path.read_bytes() for path in BOOK.glob("*.ledger")):
+    while not any(map(holds_it, BOOK.glob("*.ledger"))):
         assert time.monotonic() < deadline, f"no {text} in the ledger after {seconds} s"
         time.sleep(0.05)
 
