@@ -24,8 +24,8 @@ use super::judge::Lookup;
 use super::lock;
 use super::question::Question;
 use super::rules::{Fact, Rules};
-use super::system::DNS_PORT;
 use super::upstream::{self, DATAGRAM_BYTES_MAX, read_framed, write_framed};
+use crate::names::DNS_PORT;
 use crate::probes::{Plain, SteeringTables};
 
 /// Each holds a descriptor or two, of the 1,024 that a service usually has. More wait in the socket's queue.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use ledger_core::policy::{Ground, Policy};
 
-use super::system::{DNS_PORT, System};
+use super::system::System;
+use crate::names::DNS_PORT;
 
 #[derive(Debug, PartialEq)]
 pub enum Lookup<'a> {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use nix::net::if_::if_nametoindex;
 use resolv_conf::ScopedIp;
 
-pub const DNS_PORT: u16 = 53;
+use crate::names::DNS_PORT;
 
 #[derive(Default)]
 pub struct System {

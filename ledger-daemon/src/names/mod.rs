@@ -30,7 +30,7 @@ pub use finding::{ConnectionName, DnsMalformed, DnsQuery, DnsResult, Fields, Fin
 use quic::Quic;
 use stream::Stream;
 
-const DNS_PORT: u16 = 53;
+pub const DNS_PORT: u16 = 53;
 const FLOWS_BYTES_MAX: usize = 6 << 20;
 
 /// One piece of captured payload.

@@ -9,6 +9,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use ledger_common::FileStamp;
+use ledger_core::Hash;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -84,7 +85,7 @@ fn hash(mut file: File) -> Outcome {
     {
         return Err("it changed while it was read");
     }
-    Ok(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(Hash(digest.finalize().into()).to_string())
 }
 
 fn changed(file: &fs::Metadata) -> (u64, u32) {

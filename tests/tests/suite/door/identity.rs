@@ -29,9 +29,7 @@ fn root_the_group_and_the_cgroup_are_admitted_and_keep_their_ids_apart() {
     let sandbox = sandbox!();
     let _daemon = daemon(&sandbox, &["--group", "daemon"]);
     let group = Group::from_name("daemon").unwrap().unwrap().gid;
-    let vpnw = sandbox.path("vpnw");
-    // A copy made here could still be open for writing in another test's child.
-    sandbox.command("cp").arg(program("vpnw")).arg(&vpnw).run().success();
+    let vpnw = sandbox.vpnw_for_anyone();
     let append = |mut command: Command| {
         command.args(["append", "--socket"]).arg(door(&sandbox)).run_with_input(lines(&[row("x")]))
     };
@@ -76,7 +74,7 @@ s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(b'{"who":"a
 fn another_users_command_under_guard_reaches_the_door() {
     let sandbox = sandbox!();
     sandbox.write("rules.toml", "[redact]\nkeys = ['usd']\n");
-    sandbox.command("cp").arg(program("vpnw")).arg("vpnw").run().success();
+    sandbox.vpnw_for_anyone();
     let words = "guard --ledger g.ledger --user 65534 --redact rules.toml -- ./vpnw append";
     sandbox.vpnw().args(words.split(' ')).run_with_input(lines(&[row(1)])).success().stdout_has(r#""h":"#);
     let fields = &super::stored(sandbox.path("g.ledger"))[0];
